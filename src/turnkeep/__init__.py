@@ -1,0 +1,1 @@
+"""turnkeep: the durable session store for AI agents."""

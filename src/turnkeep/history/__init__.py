@@ -1,0 +1,1 @@
+"""Pure functions over a conversation: pairing, context, windows and transcripts."""

@@ -1,0 +1,1 @@
+"""Wire formats: parse messages, fold streams, render requests."""

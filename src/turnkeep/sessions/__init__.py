@@ -1,0 +1,1 @@
+"""The verbs: Store, Session, Reply and the small objects on them."""

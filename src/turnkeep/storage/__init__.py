@@ -1,0 +1,1 @@
+"""All SQL, the payload codec and migrations."""
