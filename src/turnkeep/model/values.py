@@ -38,9 +38,11 @@ def plain(value: Any, depth: int = 0) -> Any:
         return plain(value.value, depth)
     if hasattr(value, "model_dump"):
         return plain(value.model_dump(exclude_unset=True, by_alias=True, warnings=False), depth)
-    for scalar in (str, int, float, bytes):
+    for scalar in (str, int, float):
         if isinstance(value, scalar):
             return scalar(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
     raise InvalidInput(f"a {kind.__name__} cannot be stored; give dicts, lists, strings and numbers")
 
 
