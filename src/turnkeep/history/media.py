@@ -1,0 +1,166 @@
+"""Fits attachments to what the target takes. Whatever cannot be sent leaves a labelled placeholder."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from msgspec.structs import replace
+
+from turnkeep.history import images, notices
+from turnkeep.history.quirks import WEB_IMAGES
+from turnkeep.history.repairs import Report
+from turnkeep.history.screening import Target
+from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolResult
+
+_BINARY = ("image/", "audio/", "video/", "application/pdf")
+
+
+def text_of(file: File) -> str | None:
+    """The content of a text file, whatever type it claims."""
+    if file.data is None or (file.media_type.startswith(_BINARY) and file.media_type != "image/svg+xml"):
+        return None
+    if file.data.startswith((b"\xff\xfe", b"\xfe\xff")) and file.media_type.startswith("text/"):
+        return file.data.decode("utf-16", "replace")
+    try:
+        text = file.data.decode("utf-8", "replace" if file.media_type.startswith("text/") else "strict")
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else text
+
+
+def _among(media_type: str, allowed: tuple[str, ...]) -> bool:
+    return media_type in allowed or media_type.partition("/")[0] + "/" in allowed
+
+
+def _files(message: Message) -> Iterator[File]:
+    for part in message.parts:
+        inner = part.content if isinstance(part, ToolResult) and isinstance(part.content, list) else [part]
+        yield from (one for one in inner if isinstance(one, File))
+
+
+class MediaFitting:
+    """Goes from the newest file to the oldest, so that the oldest give way at a limit."""
+
+    def __init__(self, target: Target, report: Report) -> None:
+        self._target = target
+        self._quirks = target.quirks
+        self._report = report
+        self._max_side = self._quirks.max_image_side
+        self._images, self._others = count(1), count(1)
+        self._bytes = 0
+
+    def run(self, messages: list[Message]) -> list[Message]:
+        types = [file.media_type for message in messages for file in _files(message)]
+        if sum(one.startswith("image/") for one in types) > self._quirks.many_images:
+            self._max_side = min(self._max_side, self._quirks.many_images_side)
+        fitted = [
+            self._message(message) if any(_files(message)) else message for message in reversed(messages)
+        ]
+        return self._with_result_media_moved(fitted[::-1])
+
+    def _message(self, message: Message) -> Message:
+        parts: list[Part] = []
+        for part in reversed(message.parts):
+            if isinstance(part, File):
+                part = self._fit(part, message)
+            elif isinstance(part, ToolResult) and isinstance(part.content, list):
+                content = [
+                    self._fit(one, message) if type(one) is File else one for one in reversed(part.content)
+                ]
+                part = replace(part, content=content[::-1])
+            parts.append(part)
+        return replace(message, parts=parts[::-1])
+
+    def _fit(self, file: File, message: Message) -> Text | File:
+        # A file in the provider's own form shows that it takes that type.
+        own = file.wire is not None and message.format in self._target.formats
+        may_hold_media = message.role in ("user", "tool") or (self._quirks.assistant_media and own)
+        if not (own and may_hold_media) and (text := text_of(file)) is not None:
+            return Text(notices.file_as_text(file, text))
+        fitted = (
+            self._sendable(file, own, message) if may_hold_media else f"{message.role} turns take no media"
+        )
+        if isinstance(fitted, File):
+            if self._has_room(fitted):
+                return fitted
+            rule, why = "media_limit", "the request has reached its limit for media"
+        else:
+            rule, why = "unsupported_media", fitted
+        self._report.add(rule, f"left out {notices.file_label(file)}: {why}", message)
+        return Text(notices.file_left_out(file, why))
+
+    def _sendable(self, file: File, own: bool, message: Message) -> File | str:
+        """The file as it can be sent, or the reason why it cannot."""
+        quirks = self._quirks
+        if file.data is None:
+            if not file.url:
+                return "its data is missing"
+            reachable = file.url.startswith(quirks.url_schemes) and _among(
+                file.media_type, quirks.url_media_types
+            )
+            return file if own or reachable else "this model cannot fetch it"
+        if not file.data:
+            return "it is empty"
+        if file.media_type.startswith("image/") and any(
+            _among(one, quirks.media_types) for one in WEB_IMAGES
+        ):
+            return self._image(file, file.data, message)
+        if not quirks.media_types or not (own or _among(file.media_type, quirks.media_types)):
+            return "this model does not take its type"
+        if file.media_type == "application/pdf" and b"%PDF" not in file.data[:1024]:
+            return "it is not a readable PDF"
+        return file if len(file.data) <= quirks.max_file_bytes else "it is too large"
+
+    def _image(self, file: File, data: bytes, message: Message) -> File | str:
+        quirks = self._quirks
+        media_type, side = images.sniff(data) or (file.media_type, 0)
+        readable = side > 0 or media_type not in WEB_IMAGES
+        fits = side <= self._max_side and len(data) <= quirks.max_image_bytes
+        if readable and fits and _among(media_type, quirks.media_types):
+            if media_type == file.media_type:
+                return file
+            self._report.add("media_type", f"sent {notices.file_label(file)} as {media_type}", message)
+            return File(media_type, data, file.name)
+        smaller = images.shrunk(data, self._max_side, quirks.max_image_bytes)
+        if isinstance(smaller, str):
+            return smaller
+        self._report.add("image_converted", f"shrank or converted {notices.file_label(file)}", message)
+        return File(*smaller, file.name)
+
+    def _has_room(self, file: File) -> bool:
+        self._bytes += len(file.data or b"")
+        if file.media_type.startswith("image/"):
+            within_count = next(self._images) <= self._quirks.max_images
+        else:
+            within_count = next(self._others) <= self._quirks.max_files
+        return within_count and self._bytes <= self._quirks.max_media_bytes
+
+    def _with_result_media_moved(self, messages: list[Message]) -> list[Message]:
+        """Media that a result cannot hold follows the round's last result, in a user message."""
+        out: list[Message] = []
+        moved: list[Part] = []
+        for message in messages:
+            if type(message.parts[0]) is not ToolResult:
+                if moved:
+                    out.append(Message("user", moved, synthetic=True))
+                    moved = []
+            elif any(_files(message)):
+                message = replace(message, parts=[self._move(part, moved, message) for part in message.parts])
+            out.append(message)
+        return [*out, Message("user", moved, synthetic=True)] if moved else out
+
+    def _move(self, part: Part, moved: list[Part], message: Message) -> Part:
+        if not isinstance(part, ToolResult) or isinstance(part.content, str):
+            return part
+        content: list[Text | File | Opaque] = []
+        for one in part.content:
+            if isinstance(one, File) and not self._result_can_hold(one, message):
+                moved += [Text(notices.media_heading(part)), replace(one, wire=None)]
+                self._report.add("result_media", f"moved media after the result of {part.call_id}", message)
+                one = Text(notices.MEDIA_FOLLOWS)
+            content.append(one)
+        return replace(part, content=content)
+
+    def _result_can_hold(self, file: File, message: Message) -> bool:
+        allowed = self._quirks.result_media_types
+        own = file.wire is not None and message.format in self._target.formats
+        return _among(file.media_type, allowed) or (own and bool(allowed))

@@ -1,0 +1,68 @@
+"""Anthropic Messages."""
+
+from turnkeep.history.quirks import WEB_IMAGES, Quirks
+from turnkeep.history.repairs import Report
+from turnkeep.model.messages import Message
+from turnkeep.providers.anthropic import parsing, server_tools
+from turnkeep.providers.anthropic.rendering import AnthropicRenderer
+from turnkeep.providers.anthropic.streaming import AnthropicFolder
+from turnkeep.providers.base import Format, ModelQuirks
+from turnkeep.providers.definitions import functions_of
+from turnkeep.providers.shapes import Json
+
+# Models that are not listed get the newest rule for reasoning, since leaving it out is always accepted.
+CLAUDE_QUIRKS: ModelQuirks = (
+    (r"claude-(3|[a-z]+-4(\D|$)|[a-z]+-5($|-\d{8}|-v\d|@))", {"reasoning_bound_to_prefix": False}),
+    (r"claude-[a-z]+-(4[-.][6-9](\D|$)|[5-9])", {"assistant_last": False}),
+)
+
+
+class Anthropic(Format):
+    renderer = AnthropicRenderer
+    folder = AnthropicFolder
+    default_quirks = Quirks(
+        id_prefix="toolu_",
+        name_pattern=r"[a-zA-Z0-9_-]{1,128}",
+        text_beside_results=True,
+        reasoning_bound_to_prefix=True,
+        result_media_types=(*WEB_IMAGES, "application/pdf"),
+        url_media_types=("image/", "application/pdf"),
+        max_image_bytes=3_750_000,  # 5 MB as base64
+        many_images_side=2000,
+        max_images=100,
+        max_file_bytes=21_000_000,
+        max_media_bytes=21_000_000,  # 28 MB as base64, of 32 MB for the request
+    )
+    model_quirks = CLAUDE_QUIRKS
+
+    def parse(self, item: Json) -> Message:
+        return parsing.parse_message(item)
+
+    def is_response(self, value: Json) -> bool:
+        return value.get("type", "message") == "message" and "content" in value
+
+    def system(self, blocks: str | list[Json]) -> Json:
+        if isinstance(blocks, str):
+            return {"system": blocks}
+        texts = [block for block in blocks if "text" in block]
+        return {"system": [one if one.get("type") == "text" else {**one, "type": "text"} for one in texts]}
+
+    def tools(self, tools: list[Json]) -> Json:
+        own = []
+        for tool in tools:
+            if "input_schema" in tool or tool.get("type", "function") != "function":
+                own.append(tool)
+            else:
+                own += [function.declared("input_schema") for function in functions_of(tool)]
+        return {"tools": own}
+
+    def vet_opaque(self, messages: list[Message], tools: list[Json], report: Report) -> list[Message]:
+        return server_tools.paired(messages, tools, report)
+
+    def objection_to_ending(self, last: Message, quirks: Quirks) -> str | None:
+        if last.paused and not last.interrupted and last.format == self.name:
+            return None  # the provider wants it back as it is
+        if getattr(last.parts[-1], "text", "")[-1:].isspace() and not last.interrupted:
+            # Trimming would do as well, but the next request would then not extend this one.
+            return "a final assistant turn cannot end in whitespace"
+        return super().objection_to_ending(last, quirks)

@@ -1,0 +1,191 @@
+"""What a format module provides."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec.structs import replace
+
+from turnkeep.history.cleaning import cleaned
+from turnkeep.history.quirks import Quirks
+from turnkeep.history.repairs import Report
+from turnkeep.model.deltas import Delta, PutHead, PutPart
+from turnkeep.model.errors import InvalidInput
+from turnkeep.model.messages import Message, Opaque, Part, Reasoning, ToolCall
+from turnkeep.model.values import from_json, plain, to_json
+from turnkeep.providers.shapes import Json, Malformed
+
+ModelQuirks = tuple[tuple[str, Json], ...]
+
+strict_json = msgspec.json.Decoder().decode
+
+
+class Renderer(ABC):
+    """Turns neutral messages into a provider's. With no `report`, nothing is repaired."""
+
+    def __init__(self, format: "Format", quirks: Quirks, report: Report | None) -> None:
+        self.formats = format.formats
+        self.quirks = quirks
+        self.report = report
+
+    @abstractmethod
+    def render(self, messages: list[Message]) -> list[Json]:
+        """Fresh dicts. A list may be rendered in pieces, if each piece starts at an assistant message."""
+
+    def finish(self, request: Json) -> None:  # noqa: B027
+        """Last changes to the whole request, of a kind that no cache or signature depends on."""
+
+    def copy(self, value: Any, message: Message) -> Any:
+        """A copy of stored wire data that the caller may change."""
+        return plain(value) if self.report is None else cleaned(value, self.report, message)
+
+    def note(self, rule: str, text: str, message: Message | None = None) -> None:
+        if self.report is not None:
+            self.report.add(rule, text, message)
+
+    def arguments(self, call: ToolCall, message: Message) -> Any:
+        """A call's arguments as an object."""
+        if not call.complete or not call.raw_arguments.strip():
+            return {}
+        return self.json_value(call.raw_arguments, message)
+
+    def json_value(self, text: str, message: Message) -> Any:
+        try:
+            return strict_json(text)
+        except (msgspec.DecodeError, UnicodeError):
+            return self.copy(from_json(text), message)
+
+    def arguments_text(self, call: ToolCall, message: Message) -> str:
+        """A call's arguments as text, which some hosts parse strictly."""
+        text = call.raw_arguments
+        if self.report is None:
+            return text
+        try:
+            _validate_json(text)
+        except (msgspec.DecodeError, UnicodeError):
+            if not text.strip():
+                self.note("empty_arguments", f"sent {{}} for the blank arguments of {call.id}", message)
+            return to_json(self.arguments(call, message))
+        return text
+
+
+_validate_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+class StreamFolder(ABC):
+    """Turns the events of one reply into deltas."""
+
+    # Events that the SDKs' stream helpers derive from the raw ones. They hold the whole reply so far.
+    derived_events: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, format: "Format") -> None:
+        self.format = format
+
+    def feed(self, event: Any) -> list[Delta]:
+        """Take a stream event or a whole response. What is not understood is passed over."""
+        kind = event.get("type") if type(event) is dict else getattr(event, "type", None)
+        if type(kind) is str and kind in self.derived_events:
+            return []
+        if not isinstance(event, Mapping) and not hasattr(event, "model_dump"):
+            raise InvalidInput(
+                f"feed takes one stream event or a whole response, as a dict or an SDK object, not a "
+                f"{type(event).__name__}; use write for plain text"
+            )
+        value = self.unwrap(event)
+        if self.format.is_response(value):
+            try:
+                return self.whole(self.format.parse(value))
+            except Malformed as error:
+                raise InvalidInput(f"the response's {error.field} {error.problem}") from None
+        try:
+            return self.fold(value)
+        except Malformed:
+            return []
+
+    def unwrap(self, event: Any) -> Json:
+        value: Json = plain(event)
+        return value
+
+    @abstractmethod
+    def fold(self, event: Json) -> list[Delta]:
+        """Raises `Malformed`, before any change of state, for an event to pass over."""
+
+    def whole(self, message: Message) -> list[Delta]:
+        """The deltas of a finished reply. They replace whatever was streamed of it."""
+        parts = [PutPart(index, part) for index, part in enumerate(message.parts)]
+        return [*parts, PutHead(replace(message, parts=[], fragment=False), done=True)]
+
+
+class Format(ABC):
+    """One provider's wire format and its rules."""
+
+    renderer: ClassVar[type[Renderer]]
+    folder: ClassVar[type[StreamFolder]]
+    messages_key: ClassVar[str] = "messages"
+    model_key: ClassVar[str] = "model"
+    default_quirks: ClassVar[Quirks]
+    # Patterns searched for in the model's name, and the quirks that they change. Later ones win.
+    model_quirks: ClassVar[ModelQuirks] = ()
+    # Other formats whose messages it takes as they are, and other names for the provider.
+    also_reads: ClassVar[tuple[str, ...]] = ()
+    aliases: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.formats = frozenset({name, *self.also_reads})
+
+    def quirks(self, model: str) -> Quirks:
+        quirks = self.default_quirks
+        for pattern, changes in self.model_quirks:
+            if re.search(pattern, model, re.IGNORECASE):
+                quirks = replace(quirks, **changes)
+        return quirks
+
+    @abstractmethod
+    def parse(self, item: Json) -> Message:
+        """One message or whole response, from a private copy. Raises `Malformed`."""
+
+    @abstractmethod
+    def is_response(self, value: Json) -> bool:
+        """Whether `value`, given to a reply, is the whole of it rather than a stream event."""
+
+    @abstractmethod
+    def system(self, blocks: str | list[Json]) -> Json:
+        """The request's fields for a system prompt. Under `messages_key` go messages to put first."""
+
+    @abstractmethod
+    def tools(self, tools: list[Json]) -> Json:
+        """The request's fields for these tools."""
+
+    def missing_tools(self, messages: list[Message], report: Report) -> list[Json]:
+        """Definitions for a request that has none, if the provider cannot do without."""
+        return []
+
+    def can_replay(self, reasoning: Reasoning) -> bool:
+        return bool(reasoning.signature)
+
+    def detach(self, parts: list[Part]) -> list[Part]:
+        """Remove from a reply's other parts whatever is valid only beside its reasoning."""
+        return parts
+
+    def without_reasoning(self, message: Message) -> Message:
+        rest: list[Part] = [part for part in message.parts if type(part) is not Reasoning]
+        return replace(message, parts=self.detach(rest) if message.format in self.formats else rest)
+
+    def vet_opaque(self, messages: list[Message], tools: list[Json], report: Report) -> list[Message]:
+        """Apply the provider's rules for its own opaque blocks. No message may come back empty."""
+        return messages
+
+    def objection_to_ending(self, last: Message, quirks: Quirks) -> str | None:
+        """Why a request cannot end on this assistant message."""
+        if last.interrupted or last.paused:
+            return "the last reply was not finished"
+        return None if quirks.assistant_last else "this model cannot end on an assistant turn"
+
+
+def opaque_type(part: Part) -> str:
+    """The `type` field of an opaque block."""
+    kind = part.data.get("type") if type(part) is Opaque and type(part.data) is dict else None
+    return kind if type(kind) is str else ""

@@ -1,0 +1,175 @@
+"""Neutral messages to Chat Completions messages."""
+
+from typing import Any
+
+from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from turnkeep.providers.base import Renderer
+from turnkeep.providers.chat.parsing import DETAILS, REASONING_FIELDS, REFUSAL
+from turnkeep.providers.shapes import Json, to_base64, url_of
+
+
+class ChatRenderer(Renderer):
+    def render(self, messages: list[Message]) -> list[Json]:
+        out: list[Json] = []
+        for message in messages:
+            if message.role == "assistant":
+                item = self._assistant(message)
+                if self.quirks.reasoning_required and self.report is not None:
+                    self._require_reasoning(item, message)
+                out.append(item)
+                continue
+            rest: list[Part] = []
+            for part in message.parts:
+                if type(part) is ToolResult:
+                    out.append(self._result(part, message))
+                else:
+                    rest.append(part)
+            if rest or not message.parts:
+                item = self._skeleton(message) or {"role": "system" if message.role == "system" else "user"}
+                item["content"] = self._content(rest, type(item.get("content")) is list, message)
+                out.append(item)
+        return out
+
+    def _skeleton(self, message: Message) -> Json | None:
+        if message.wire is None or message.format not in self.formats:
+            return None
+        skeleton: Json = self.copy(message.wire, message)
+        return skeleton
+
+    def _result(self, result: ToolResult, message: Message) -> Json:
+        native = message.format in self.formats
+        content: Any = result.content
+        if type(content) is not str:
+            if native and content:
+                content = [self._part(part, message) for part in content]
+            elif native and self.report is None:
+                content = []
+            else:
+                content = content[0].text if len(content) == 1 and type(content[0]) is Text else result.text
+        if result.wire is None or not native:
+            return {"role": "tool", "tool_call_id": result.call_id, "content": content}
+        return {**self.copy(result.wire, message), "tool_call_id": result.call_id, "content": content}
+
+    def _content(self, parts: list[Part], as_list: bool, message: Message) -> str | list[Json]:
+        if not as_list and all(type(part) is Text for part in parts):
+            return "\n\n".join(part.text for part in parts if type(part) is Text)
+        return [self._part(part, message) for part in parts]
+
+    def _assistant(self, message: Message) -> Json:
+        if message.wire is None or message.format not in self.formats:
+            # The common case, with nothing but text and calls, needs no sorting of parts.
+            text, calls = None, []
+            for part in message.parts:
+                if type(part) is ToolCall:
+                    calls.append(self._call(part, message))
+                elif type(part) is Text and text is None and part.wire is None:
+                    text = part.text
+                else:
+                    break
+            else:
+                if calls:
+                    return {"role": "assistant", "content": text, "tool_calls": calls}
+                return {"role": "assistant", "content": text}
+            done = dict(zip(map(id, message.tool_calls), calls, strict=False))
+            return self._fill({"role": "assistant", "content": None}, message, done)
+        return self._fill(self._skeleton(message) or {}, message, {})
+
+    def _fill(self, item: Json, message: Message, done: dict[int, Json]) -> Json:
+        native = message.format in self.formats
+        content: list[Part] = []
+        calls = []
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                calls.append(done.get(id(part)) or self._call(part, message))
+            elif isinstance(part, Reasoning) and not (native and type(part.wire) is dict):
+                item[part.wire if native and part.wire else "reasoning_content"] = part.text
+            elif isinstance(part, Reasoning) and DETAILS in part.wire:
+                item |= self.copy(part.wire, message)
+            elif isinstance(part, Text) and native and part.wire == REFUSAL:
+                item["refusal"] = part.text
+            else:
+                content.append(part)
+        if content:
+            item["content"] = self._content(content, type(item.get("content")) is list, message)
+        if calls:
+            item["tool_calls"] = calls
+        if self.report is not None:
+            self._tidy(item, message)
+        return item
+
+    def _tidy(self, item: Json, message: Message) -> None:
+        item.pop("parsed", None)  # added by the SDK's helpers
+        for field in (*REASONING_FIELDS, DETAILS):
+            if item.get(field, "") is None:
+                del item[field]
+        if item.get("tool_calls") == []:
+            del item["tool_calls"]
+            self.note("empty_calls", "left out an empty list of tool calls", message)
+        if item.get("content") == []:
+            item["content"] = None
+        if not item.get("content") and not item.get("tool_calls") and item.get("refusal"):
+            item["content"] = item["refusal"]
+            self.note("empty_text", "gave a refusal as the content, which is required", message)
+
+    def _require_reasoning(self, item: Json, message: Message) -> None:
+        if item.get("tool_calls") and not item.get("reasoning_content"):
+            item["reasoning_content"] = " "  # Kimi refuses an empty string
+            self.note("reasoning_required", "sent a blank reasoning_content with tool calls", message)
+
+    def _call(self, call: ToolCall, message: Message) -> Json:
+        if call.wire is None or message.format not in self.formats:
+            function = {"name": call.name, "arguments": self.arguments_text(call, message)}
+            return {"id": call.id, "type": "function", "function": function}
+        item: Json = {**self.copy(call.wire, message), "id": call.id}
+        if item.get("type") == "custom":
+            item["custom"] |= {"name": call.name, "input": call.arguments.get("input", "")}
+            return item
+        given = item["function"]
+        as_object = type(given["arguments"]) is dict and self.report is None
+        if type(given["arguments"]) is dict and not as_object:
+            self.note("arguments_type", f"sent the arguments of {call.id} as text", message)
+        given["name"] = call.name
+        given["arguments"] = (
+            self.arguments(call, message) if as_object else self.arguments_text(call, message)
+        )
+        if self.report is not None:
+            item["type"] = item.get("type") or "function"
+            given.pop("parsed_arguments", None)  # added by the SDK's helpers
+        return item
+
+    def _part(self, part: Part, message: Message) -> Json:
+        skeleton: Json | None = None
+        if isinstance(part, Opaque):
+            skeleton = self.copy(part.data, message)
+            return skeleton or {}
+        if type(part.wire) is dict and message.format in self.formats:
+            skeleton = self.copy(part.wire, message)
+        if isinstance(part, File):
+            return self._fill_file(skeleton or _file_skeleton(part), part)
+        text = part.raw_arguments if isinstance(part, ToolCall) else part.text
+        if skeleton is None:
+            return {"type": "text", "text": text}
+        if isinstance(part, Reasoning):
+            return (
+                skeleton
+                if skeleton["thinking"] is not None
+                else {**skeleton, "thinking": [{"type": "text", "text": text}]}
+            )
+        return {**skeleton, skeleton["type"]: text}
+
+    def _fill_file(self, skeleton: Json, file: File) -> Json:
+        kind = skeleton["type"]
+        key = {"image_url": "url", "file": "file_data", "input_audio": "data"}[kind]
+        holder, key = (skeleton, kind) if type(skeleton[kind]) is str else (skeleton[kind], key)
+        if self.report is not None or not holder[key]:
+            holder[key] = to_base64(file.data) if kind == "input_audio" else url_of(file)
+        return skeleton
+
+
+def _file_skeleton(file: File) -> Json:
+    family, _, subtype = file.media_type.partition("/")
+    if family == "image":
+        return {"type": "image_url", "image_url": {"url": ""}}
+    if family == "audio":
+        return {"type": "input_audio", "input_audio": {"data": "", "format": subtype.replace("mpeg", "mp3")}}
+    return {"type": "file", "file": {"filename": file.name or f"attachment.{subtype}", "file_data": ""}}

@@ -1,0 +1,62 @@
+"""System prompts and tool definitions, which a caller may give in any provider's shape."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from turnkeep.model.errors import InvalidInput
+from turnkeep.providers.shapes import Json
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
+DECLARATION_KEYS = ("function_declarations", "functionDeclarations")
+
+
+class Function(Struct):
+    """A tool that the caller runs."""
+
+    name: str
+    description: str | None
+    schema: Json
+
+    def declared(self, schema_key: str, schema: Json | None = None) -> Json:
+        described = {"description": self.description} if self.description else {}
+        return {"name": self.name, **described, schema_key: schema or self.schema}
+
+
+def functions_of(tool: Json) -> list[Function]:
+    """The functions in a definition of any shape."""
+    for key in DECLARATION_KEYS:
+        if type(tool.get(key)) is list:
+            return [_function(one) for one in tool[key]]
+    if tool.get("type", "function") not in ("function", "custom"):
+        raise InvalidInput(f"the tool type {tool['type']!r:.60} belongs to another provider; leave it out")
+    return [_function(tool.get("function") or tool.get("toolSpec") or tool)]
+
+
+def _function(spec: Any) -> Function:
+    if type(spec) is not dict or type(spec.get("name")) is not str or not spec["name"]:
+        raise InvalidInput(f"a tool needs a name, a description and parameters, unlike {spec!r:.80}")
+    schema = next((spec[key] for key in _SCHEMA_KEYS if spec.get(key)), None)
+    if type(spec.get("inputSchema")) is dict:
+        schema = spec["inputSchema"].get("json", spec["inputSchema"])
+    if schema is not None and type(schema) is not dict:
+        raise InvalidInput(f"the parameters of the tool {spec['name']} must be a JSON Schema object")
+    return Function(spec["name"], spec.get("description"), schema or {"type": "object", "properties": {}})
+
+
+def system_blocks(system: Any) -> str | list[Json]:
+    """A string as it is; anything else as a list of blocks. Blank text is left out."""
+    if type(system) is str:
+        return system if system.strip() else []
+    if type(system) is dict:
+        return system_blocks(system.get("parts") or system.get("content") or [system])
+    if type(system) is not list or not all(type(block) in (str, dict) for block in system):
+        raise InvalidInput(f"system must be a string or a list of text blocks, not {system!r:.60}")
+    blocks = [{"text": block} if type(block) is str else block for block in system]
+    if not all(type(block.get("text", "")) is str for block in blocks):
+        raise InvalidInput("the text of each system block must be a string")
+    return [block for block in blocks if "text" not in block or block["text"].strip()]
+
+
+def system_text(blocks: str | list[Json]) -> str:
+    return blocks if isinstance(blocks, str) else "\n\n".join(one["text"] for one in blocks if "text" in one)

@@ -1,0 +1,173 @@
+"""From a context to the neutral messages of one valid request: select, then repair."""
+
+from typing import Any
+
+from turnkeep.history import notices, windows
+from turnkeep.history.cleaning import cleaned
+from turnkeep.history.context import Context
+from turnkeep.history.evictions import without_evicted
+from turnkeep.history.media import MediaFitting
+from turnkeep.history.repairs import Report
+from turnkeep.history.roles import in_legal_order, split_system, synthetic
+from turnkeep.history.rounds import Rounds, join_fragments
+from turnkeep.history.safety import FAITHFUL, Safety, simplified, with_tools_as_text
+from turnkeep.history.screening import Screening, Target
+from turnkeep.history.tokens import estimate_tokens
+from turnkeep.model.errors import InvalidInput
+from turnkeep.model.messages import Message, Reasoning, Text
+from turnkeep.model.values import plain, to_json
+from turnkeep.providers.base import Format, Renderer
+from turnkeep.providers.definitions import system_blocks, system_text
+from turnkeep.providers.options import HistoryOptions, overridden
+from turnkeep.providers.sent import checksum
+from turnkeep.providers.shapes import Json
+
+_MEDIA_RULES = ("media_limit", "image_converted", "unsupported_media")
+
+
+def fingerprint(sums: bytes) -> bytes:
+    from hashlib import blake2b  # slow to import, and needed only once a reply begins
+
+    return blake2b(sums, digest_size=8).digest()
+
+
+class Plan:
+    """Holds nothing that the caller can reach, so it can be rendered again after they changed a request."""
+
+    def __init__(self, context: Context, format: Format, options: HistoryOptions, safety: Safety) -> None:
+        self.format = format
+        self.report = Report()
+        self.model: str = plain(options.get("model") or "")
+        self.scope: str = options.get("scope") or ""
+        self.quirks = overridden(format.quirks(self.model), options.get("quirks"))
+        self.continuation: Message | None = None
+        self.window: Any = None
+        self._system = system_blocks(self._own_copy(options.get("system") or []))
+        self._tools = self._tool_list(self._own_copy(options.get("tools") or []))
+
+        selected = self._select(context, options, safety)
+        self.messages = self._repair(selected, safety)
+        self.system = format.system(self._system) if self._system else {}
+        tools = self._tools or format.missing_tools(self.messages, self.report)
+        self.tools = format.tools(tools) if tools else {}
+
+    def _own_copy(self, value: Any) -> Any:
+        return cleaned(plain(value), self.report)
+
+    @staticmethod
+    def _tool_list(tools: Any) -> list[Json]:
+        if type(tools) is dict:  # Bedrock's toolConfig, or a lone definition
+            tools = [tools]
+        for index, tool in enumerate(tools):
+            if type(tool) is not dict:
+                raise InvalidInput(f"tools[{index}] must be an object, not {tool!r:.60}")
+        return list(tools)
+
+    def _select(self, context: Context, options: HistoryOptions, safety: Safety) -> list[Message]:
+        messages = context.messages
+        if context.evictions:
+            messages = without_evicted(messages, context.evictions, self.format.without_reasoning)
+        if any([message.fragment for message in messages]):  # noqa: C419 (twice as fast as a generator)
+            messages = join_fragments(messages)
+        if safety != FAITHFUL:
+            messages = simplified(messages, safety, self.format.without_reasoning, self.report)
+        whole = messages
+        if policy := options.get("restore"):
+            messages = windows.restored(messages, policy, context.kind)
+        if turns := options.get("turns"):
+            messages = windows.last_turns(messages, turns)
+        if options.get("text_only"):
+            messages = windows.text_only(messages)
+        if budget := options.get("context_tokens"):
+            count = options.get("count_tokens") or estimate_tokens
+            budget -= count(system_text(self._system)) if self._system else 0
+            budget -= count(to_json(self._tools)) if self._tools else 0
+            messages = windows.within_tokens(messages, budget, count, self.report)
+        if messages is not whole and messages != whole:
+            self.window = [len(whole) - len(messages), messages[-1].id if messages else ""]
+        return messages
+
+    def _repair(self, given: list[Message], safety: Safety) -> list[Message]:
+        format, quirks, report = self.format, self.quirks, self.report
+        issuers = format.formats.union(format.aliases)
+        target = Target(
+            format.formats, issuers, self.model, self.scope, quirks, format.can_replay, format.detach
+        )
+        screening = Screening(target, report)
+        messages = Rounds(target, report).run(screening.run(given))
+        self._has_reasoning = screening.has_reasoning
+        if safety[2]:
+            messages = with_tools_as_text(messages, safety, report)
+        if screening.has_files:
+            messages = MediaFitting(target, report).run(messages)
+        opening, messages = split_system(messages)
+        messages = in_legal_order(messages, quirks, report)
+        if given and not messages:
+            report.add("role_order", "added a user turn, since the conversation has none")
+            messages = [self._continue()]
+        elif messages and messages[-1].role == "assistant":
+            objection = format.objection_to_ending(messages[-1], quirks)
+            if objection:
+                report.add("continue_turn", f"added a user turn: {objection}", messages[-1])
+                messages.append(self._continue())
+        if screening.has_opaque:
+            messages = format.vet_opaque(messages, self._tools, report)
+        return self._with_opening(opening, messages)
+
+    def _continue(self) -> Message:
+        self.continuation = synthetic("user", notices.CONTINUE)
+        return synthetic("user", notices.CONTINUE)
+
+    def _with_opening(self, opening: list[Message], messages: list[Message]) -> list[Message]:
+        """Stored system messages follow the caller's system prompt, unless they repeat it."""
+        opening = [message for message in opening if message.text != system_text(self._system)]
+        if self.quirks.system_first or not opening:
+            return opening + messages
+        texts = [part.text for message in opening for part in message.parts if isinstance(part, Text)]
+        given = [self._system] if isinstance(self._system, str) else self._system
+        self._system = system_blocks(texts[0] if len(texts) == 1 and not given else [*given, *texts])
+        return messages
+
+    def render(self) -> Json:
+        """The request, made of fresh objects."""
+        format = self.format
+        renderer = format.renderer(format, self.quirks, self.report)
+        if self._has_reasoning and self.quirks.reasoning_bound_to_prefix:
+            rendered = self._render_checking_fingerprints(renderer)
+        else:
+            rendered = renderer.render(self.messages)
+        request: Json = {format.model_key: self.model} if self.model else {}
+        for fields in (self.system, self.tools):
+            for key, value in plain(fields).items():
+                request[key] = {**request[key], **value} if key in request else value
+        request[format.messages_key] = request.pop(format.messages_key, []) + rendered
+        renderer.finish(request)
+        return request
+
+    def _render_checking_fingerprints(self, renderer: Renderer) -> list[Json]:
+        """Keep a reply's reasoning only if all before it renders as it did when the reply was made."""
+        rendered: list[Json] = []
+        sums = bytearray(checksum(self.system) + checksum(self.tools))
+        start = 0
+        for index, message in enumerate(self.messages):
+            expected = message.origin.fingerprint if message.origin else b""
+            if not expected or not any(type(part) is Reasoning for part in message.parts):
+                continue
+            piece = renderer.render(self.messages[start:index])
+            rendered += piece
+            sums += b"".join(map(checksum, piece))
+            start = index
+            if fingerprint(bytes(sums)) != expected:
+                self.report.add(
+                    "stale_reasoning", "left out reasoning: what came before it has changed", message
+                )
+                self.messages[index] = self.format.without_reasoning(message)
+        return rendered + renderer.render(self.messages[start:])
+
+    def checksums(self) -> bytes:
+        """One for each message, as it was before the caller could change it."""
+        rendered = self.format.renderer(self.format, self.quirks, Report()).render(self.messages)
+        return b"".join(map(checksum, self.system.get(self.format.messages_key, []) + rendered))
+
+    def media_repairs(self) -> list[str]:
+        return [repair.message_id for repair in self.report.repairs if repair.rule in _MEDIA_RULES]

@@ -1,0 +1,133 @@
+"""`History`: a conversation rendered as one provider's request."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+
+from turnkeep.history.context import Context
+from turnkeep.history.repairs import Repair
+from turnkeep.history.safety import FAITHFUL, Safety
+from turnkeep.model.errors import InvalidState
+from turnkeep.model.messages import Message, Origin, Reasoning, ToolResult
+from turnkeep.providers.base import Format
+from turnkeep.providers.options import HistoryOptions, check_options
+from turnkeep.providers.plan import Plan, fingerprint
+from turnkeep.providers.registry import format_named
+from turnkeep.providers.sent import Divergence, SentRequest, checksum, divergence
+
+
+class History:
+    """A request that the provider accepts.
+
+    `request` holds keyword arguments for the provider's SDK and `messages` is the list inside it. Both
+    are yours to change. `repairs` lists every way in which they depart from what is stored.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        format: Format,
+        options: HistoryOptions,
+        last: SentRequest | None,
+        safety: Safety,
+    ) -> None:
+        # The session goes on changing its own lists.
+        self._context = replace(
+            context,
+            messages=context.messages[:],
+            acts=context.acts[:],
+            evictions={id: set(paths) for id, paths in context.evictions.items()},
+        )
+        self._options = options
+        self._last = last
+        self._safety = safety
+        self._plan = Plan(self._context, format, options, safety)
+        self._continuation: Message | None = self._plan.continuation
+        self.format: str = format.name
+        self.request: dict[str, Any] = self._plan.render()
+        self.messages: list[dict[str, Any]] = self.request[format.messages_key]
+        self.repairs: list[Repair] = self._plan.report.repairs
+
+    def __repr__(self) -> str:
+        return f"<History {self.format}: {len(self.messages)} messages, {len(self.repairs)} repairs>"
+
+    @cached_property
+    def divergence(self) -> Divergence | None:
+        """Where and why this request fails to extend the last one given to `reply()`; None if it does."""
+        return divergence(self._last, self._digest, self._context) if self._last else None
+
+    @property
+    def thinking_allowed(self) -> bool:
+        """False while a tool loop is open that did not begin with reasoning.
+
+        Claude then refuses a request with `thinking={"type": "enabled"}`.
+        """
+        first_reply = None
+        for message in reversed(self._plan.messages):
+            if message.role == "assistant":
+                first_reply = message
+            elif not isinstance(message.parts[0], ToolResult):
+                break
+        return first_reply is None or isinstance(first_reply.parts[0], Reasoning)
+
+    def safer(self) -> "History":
+        """A plainer history to retry with after the provider rejected this one.
+
+        The first step leaves out reasoning; the second media and the provider's own blocks and fields; the
+        third turns tool calls into text. A step that would change nothing is skipped. Once a safer history
+        is given to `reply()`, later ones extend it. Raises `InvalidState` when no step is left.
+        """
+        covered = self._context.head + 1
+        safety = self._safety
+        for level in range(len(safety)):
+            first, second, third = (covered if at <= level else old for at, old in enumerate(safety))
+            safety = (first, second, third)
+            plainer = History(self._context, self._plan.format, self._options, self._last, safety)
+            if plainer._digest.messages != self._digest.messages:
+                return plainer
+        raise InvalidState(
+            "this history is plain text already; look for the cause in the system prompt, the tools or the "
+            "size of the request",
+            code="no_safer_history",
+        )
+
+    @cached_property
+    def _digest(self) -> SentRequest:
+        plan = self._plan
+        return SentRequest(
+            self.format,
+            plan.model,
+            checksum(plan.system),
+            checksum(plan.tools),
+            plan.checksums(),
+            self._context.head,
+            self._context.revision,
+            self._safety,
+            scope=checksum(plan.scope),
+            quirks=checksum(plan.quirks),
+            window=checksum(plan.window) if plan.window else b"",
+            media=checksum(plan.media_repairs()),
+        )
+
+    def _sent(self) -> SentRequest:
+        return self._digest
+
+    def _origin(self) -> Origin:
+        sent = self._digest
+        sums = sent.system + sent.tools + sent.messages
+        return Origin(self.format, sent.model, self._plan.scope, fingerprint(sums))
+
+
+def build_history(
+    context: Context,
+    format: str,
+    *,
+    last_sent: Callable[[], SentRequest | None] = lambda: None,
+    **options: Unpack[HistoryOptions],
+) -> History:
+    target = format_named(format)
+    check_options(options)
+    last = last_sent()
+    return History(context, target, options, last, last.safety if last else FAITHFUL)

@@ -1,0 +1,76 @@
+"""A digest of a request: enough to tell whether a later one extends it, and if not, why."""
+
+from typing import Any
+from zlib import crc32
+
+import msgspec
+from msgspec import Struct
+
+from turnkeep.history.context import Context
+from turnkeep.history.safety import FAITHFUL, Safety
+
+_encode = msgspec.json.Encoder().encode
+_SUM_BYTES = 4
+
+
+def checksum(value: Any) -> bytes:
+    """Guards against accidents only, so a short, fast sum will do."""
+    return crc32(_encode(value)).to_bytes(_SUM_BYTES)
+
+
+class SentRequest(Struct, array_like=True, frozen=True):
+    """Stored with the session, so add new fields at the end, with a default."""
+
+    format: str
+    model: str
+    system: bytes
+    tools: bytes
+    messages: bytes  # one checksum after another
+    head: int = 0
+    revision: int = 0
+    safety: Safety = FAITHFUL
+    scope: bytes = b""
+    quirks: bytes = b""
+    window: bytes = b""  # empty if nothing was cut
+    media: bytes = b""  # of the repairs made for media limits
+
+
+class Divergence(Struct, frozen=True):
+    """Where a request first departs from the last one sent, and why.
+
+    `where` is "format", "model", "tools", "system" or "messages"; for the last, `index` is the position of
+    the first message that differs.
+    """
+
+    where: str
+    reason: str
+    index: int | None = None
+
+    def __str__(self) -> str:
+        place = self.where if self.index is None else f"messages[{self.index}]"
+        return f"differs from the last request at {place}: {self.reason}"
+
+
+def divergence(last: SentRequest, now: SentRequest, context: Context) -> Divergence | None:
+    for field in ("format", "model", "tools", "system"):
+        if getattr(last, field) != getattr(now, field):
+            return Divergence(field, field)
+    if now.messages.startswith(last.messages):
+        return None
+    pairs = enumerate(zip(last.messages, now.messages, strict=False))
+    offset = next((at for at, (old, new) in pairs if old != new), len(now.messages))
+    return Divergence("messages", _reason(last, now, context), offset // _SUM_BYTES)
+
+
+def _reason(last: SentRequest, now: SentRequest, context: Context) -> str:
+    acts = [name for number, name in context.acts if number > last.head]
+    causes = (
+        (acts, acts[-1] if acts else ""),
+        (last.revision != now.revision, "redaction"),
+        (last.safety != now.safety, "safer"),
+        (last.window != now.window, "window"),
+        (last.scope != now.scope, "scope"),
+        (last.quirks != now.quirks, "quirks"),
+        (last.media != now.media, "media_limit"),
+    )
+    return next((name for applies, name in causes if applies), "content")

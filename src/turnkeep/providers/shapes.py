@@ -1,0 +1,120 @@
+"""What the parsers share: checked access to fields, and media in its encodings.
+
+A parser keeps a provider's own form as a skeleton: the original object with the values that the neutral
+fields hold blanked out. Filling them in again restores key order and unknown fields.
+"""
+
+from binascii import Error as NotBase64
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from turnkeep.model.errors import InvalidInput
+from turnkeep.model.messages import File, Part, Role, ToolResult
+from turnkeep.model.values import to_json
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+_KINDS = {str: "a string", dict: "an object", list: "a list", bytes: "bytes", int: "an integer"}
+_URL_SAFE = str.maketrans("-_", "+/")
+
+
+class Malformed(Exception):
+    """A field has the wrong shape. `field` grows into a path as the error travels up."""
+
+    def __init__(self, field: str, expected: str, value: Any) -> None:
+        self.field = field
+        self.problem = f"must be {expected}, " + ("but is missing" if value is None else f"not {value!r:.60}")
+
+    def under(self, parent: str) -> "Malformed":
+        self.field = f"{parent}.{self.field}" if self.field else parent
+        return self
+
+
+def need(source: Json, key: str, kind: type[T], parent: str = "") -> T:
+    value = source.get(key)
+    if type(value) is not kind:
+        raise Malformed(f"{parent}.{key}" if parent else key, _KINDS[kind], value)
+    return value
+
+
+def optional(source: Json, key: str, kind: type[T], parent: str = "") -> T | None:
+    return None if source.get(key) is None else need(source, key, kind, parent)
+
+
+def one_of(source: Json, key: str, allowed: tuple[str, ...]) -> str:
+    value = source.get(key)
+    if value not in allowed:
+        raise Malformed(key, f"one of {', '.join(allowed)}", value)
+    return str(value)
+
+
+def each(values: Any, field: str, parse: Callable[[Json], T], expected: str = "a list") -> list[T]:
+    if type(values) is not list:
+        raise Malformed(field, expected, values)
+    parsed: list[T] = []
+    try:
+        for value in values:
+            if type(value) is not dict:
+                raise Malformed("", "an object", value)
+            parsed.append(parse(value))
+    except Malformed as error:
+        raise error.under(f"{field}[{len(parsed)}]") from None
+    return parsed
+
+
+def json_text(value: Any, field: str) -> str:
+    try:
+        return to_json(value)
+    except InvalidInput:
+        raise Malformed(field, "JSON", value) from None
+
+
+def user_role(parts: list[Part]) -> Role:
+    """The neutral role of a user message: "tool" if it holds nothing but results."""
+    for part in parts:
+        if type(part) is not ToolResult:
+            return "user"
+    return "tool" if parts else "user"
+
+
+def count(source: Any, *path: str) -> int:
+    """A token count from a usage object, which hosts fill in unevenly."""
+    for key in path:
+        source = source.get(key) if type(source) is dict else None
+    return source if type(source) is int and 0 <= source < 2**62 else 0
+
+
+def label(source: Json, key: str) -> str:
+    """A descriptive field, such as a model's name: not worth refusing a reply for."""
+    value = source.get(key)
+    return value if type(value) is str else ""
+
+
+def to_base64(data: bytes | None) -> str:
+    return b2a_base64(data or b"", newline=False).decode("ascii")
+
+
+def from_base64(text: str) -> tuple[bytes | None, str]:
+    """The bytes, and what the skeleton must keep: nothing, unless encoding them would give another text."""
+    try:
+        data = a2b_base64(text.translate(_URL_SAFE) + "==")
+    except (NotBase64, ValueError):
+        return None, text
+    return data, "" if to_base64(data) == text else text
+
+
+def file_at(url: str, guess: str) -> tuple[File, str]:
+    """The file that a URL names or holds, and what the skeleton must keep of the URL."""
+    header, separator, payload = url.partition(";base64,")
+    if not (separator and header.startswith("data:")):
+        return File(guess, url=url), ""
+    data, kept = from_base64(payload)
+    return File(header.removeprefix("data:"), data), kept and url
+
+
+def url_of(file: File) -> str:
+    if file.data is None and file.url:
+        return file.url
+    return f"data:{file.media_type};base64,{to_base64(file.data)}"
