@@ -1,1 +1,66 @@
-"""turnkeep: the durable session store for AI agents."""
+"""turnkeep: the durable session store for AI agents.
+
+Public are the names in `__all__`, `turnkeep.aio`, `turnkeep.testing` and `turnkeep.integrations.*`.
+"""
+
+from turnkeep.model.entries import Damage
+from turnkeep.model.errors import (
+    InvalidInput,
+    InvalidState,
+    LeaseLost,
+    LimitExceeded,
+    MissingExtra,
+    NotFound,
+    OutcomeUnknown,
+    SessionBusy,
+    SessionNotFound,
+    StorageError,
+    TurnkeepError,
+)
+from turnkeep.model.info import SessionInfo
+from turnkeep.model.messages import File, Message, Opaque, Origin, Reasoning, Text, ToolCall, ToolResult, Usage
+from turnkeep.providers import History, Repair, check, convert
+from turnkeep.sessions.branching import Branch
+from turnkeep.sessions.reader import SessionReader
+from turnkeep.sessions.recovery import Recovery
+from turnkeep.sessions.reply import Reply
+from turnkeep.sessions.session import Session
+from turnkeep.sessions.store import Store, open
+from turnkeep.storage.migrate import Progress
+
+__all__ = [
+    "Branch",
+    "Damage",
+    "File",
+    "History",
+    "InvalidInput",
+    "InvalidState",
+    "LeaseLost",
+    "LimitExceeded",
+    "Message",
+    "MissingExtra",
+    "NotFound",
+    "Opaque",
+    "Origin",
+    "OutcomeUnknown",
+    "Progress",
+    "Reasoning",
+    "Recovery",
+    "Repair",
+    "Reply",
+    "Session",
+    "SessionBusy",
+    "SessionInfo",
+    "SessionNotFound",
+    "SessionReader",
+    "StorageError",
+    "Store",
+    "Text",
+    "ToolCall",
+    "ToolResult",
+    "TurnkeepError",
+    "Usage",
+    "check",
+    "convert",
+    "open",
+]

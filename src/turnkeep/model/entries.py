@@ -5,6 +5,7 @@ names: that is all there is to branches. A fork shares its parent's entries up t
 from there. Field order and tags are part of the storage format.
 """
 
+import time
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -21,11 +22,16 @@ class CallUpdate(Struct, tag=1, array_like=True, gc=False):
 
 
 class Jump(Struct, tag=2, array_like=True, gc=False):
-    """The conversation carries on from entry `to` (0: from nothing)."""
+    """The conversation carries on from entry `to` (0: from nothing).
+
+    "late" and "return" enclose a visit to another branch, to leave a tool result there. `earlier_rewind`
+    numbers the rewind that redo undoes next, so the jumps form the redo stack.
+    """
 
     to: int
-    reason: Literal["rewind", "redo", "switch", "pop"] = "switch"
+    reason: Literal["rewind", "redo", "switch", "pop", "late", "return"] = "switch"
     time_ms: int = 0
+    earlier_rewind: int = 0
 
 
 class Boundary(Struct, tag=3, array_like=True, gc=False):
@@ -37,6 +43,7 @@ class Boundary(Struct, tag=3, array_like=True, gc=False):
     summary: Message | None = None
     keep_from: int = 0
     time_ms: int = 0
+    needs_reply: bool = False  # the summarised turn was still waiting for the model
 
 
 class Sent(Struct, tag=4, array_like=True, gc=False):
@@ -85,3 +92,7 @@ def number_of(id: str) -> int:
     """The entry number inside a message id or call key, or 0 if it has none."""
     head = id.partition("-")[0]
     return int(head) if head.isascii() and head.isdigit() and len(head) < 10 else 0
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,23 @@
+"""What a list shows of a session."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+
+class SessionInfo(Struct, frozen=True, kw_only=True):
+    """A session's metadata. Give the last one of a page as `after` to get the next page."""
+
+    id: str
+    title: str | None
+    title_source: str | None
+    directory: str | None
+    kind: str
+    created_at: datetime
+    updated_at: datetime
+    parent: str | None
+    forked_from: str | None
+    pinned: bool
+    archived: bool
+    deleted: bool
+    cursor: str

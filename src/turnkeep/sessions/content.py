@@ -1,0 +1,124 @@
+"""Turns what a caller gives, a prompt or a tool's output, into messages and parts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from turnkeep import providers
+from turnkeep.model.deltas import is_json_object
+from turnkeep.model.errors import InvalidInput
+from turnkeep.model.limits import MAX_MESSAGE_BYTES, checked_id
+from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolCall, ToolResult
+from turnkeep.model.values import from_json, plain, to_json
+
+Content = str | Text | File | Sequence[str | Text | File | Mapping[str, Any]]
+
+_FORMAT_OF_BLOCK = {
+    "image_url": "openai-chat",
+    "input_audio": "openai-chat",
+    "file": "openai-chat",
+    "input_text": "openai-responses",
+    "input_image": "openai-responses",
+    "input_file": "openai-responses",
+}
+_MAX_OUTPUT_BYTES = MAX_MESSAGE_BYTES - 2**20
+
+
+def prompt_from(content: Content, key: str | None = None) -> Message:
+    """A user's message from text, neutral parts, or one provider's content blocks."""
+    items = [content] if isinstance(content, str | Text | File) else content
+    if not isinstance(items, list | tuple):
+        raise InvalidInput(f"a prompt is text or a list of parts, not a {type(content).__name__}")
+    if items and all(isinstance(item, Mapping) for item in items):
+        formats = (_FORMAT_OF_BLOCK.get(str(item.get("type"))) for item in items if isinstance(item, Mapping))
+        [message] = providers.parse([{"role": "user", "content": items}], next(filter(None, formats), "anthropic"))
+    else:
+        message = Message("user", [_prompt_part(index, item) for index, item in enumerate(items)])
+    message.key = None if key is None else checked_id(key, "a message key")
+    return message
+
+
+def _prompt_part(index: int, item: object) -> Part:
+    if isinstance(item, str):
+        return Text(str.__str__(item))
+    if isinstance(item, Text | File):
+        return item
+    raise InvalidInput(f"part {index} of the prompt is a {type(item).__name__}; give str, Text or File")
+
+
+def neutral_copy(index: int, message: object) -> Message:
+    """A caller's own `Message`, cut loose from any session it came from."""
+    if not isinstance(message, Message):
+        raise InvalidInput(
+            f"message {index} is a {type(message).__name__}; name its format, as in format='anthropic'"
+        )
+    try:
+        fields = plain(msgspec.to_builtins(message, builtin_types=(bytes,)))
+        copy = msgspec.convert(fields, Message, builtin_types=(bytes,))
+    except (TypeError, RecursionError, msgspec.ValidationError) as error:
+        raise InvalidInput(f"message {index} cannot be stored: {error}") from None
+    copy.id = ""
+    for part in copy.parts:
+        if isinstance(part, ToolCall):
+            part.complete = part.complete and (not part.raw_arguments or is_json_object(part.raw_arguments))
+            part.status = "pending" if part.status in ("pending", "waiting", "skipped") else "unknown"
+        elif isinstance(part, ToolResult):
+            part.call_key, part.late = "", False
+    return copy
+
+
+def result_of(call: ToolCall, output: object, is_error: bool) -> ToolResult:
+    """A tool's output as a result. The effect has happened, so no output is refused."""
+    content: str | list[Text | File | Opaque] | None = _as_parts(output)
+    is_json = False
+    if content is None:
+        content, is_json = (str.__str__(output), False) if isinstance(output, str) else _as_text(output)
+        if len(content) > _MAX_OUTPUT_BYTES // 4:
+            data = content.encode("utf-8", "surrogatepass")
+            if len(data) > _MAX_OUTPUT_BYTES:
+                content, is_json = data[:_MAX_OUTPUT_BYTES].decode("utf-8", "ignore"), False
+                content += f"\n[Cut off: the output had {len(data):,} bytes, which is past the store's limit.]"
+    return ToolResult(call.id, content, is_error, is_json, call_key=call.key)
+
+
+def _as_parts(output: object) -> list[Text | File | Opaque] | None:
+    items = output if isinstance(output, list | tuple) else [output]
+    if not any(isinstance(item, Text | File) for item in items):
+        return None
+    parts: list[Text | File | Opaque] = []
+    room = _MAX_OUTPUT_BYTES
+    for item in items:
+        part = item if _is_sound(item) else Text(item if isinstance(item, str) else _as_text(item)[0])
+        size = len(part.text.encode("utf-8", "surrogatepass") if isinstance(part, Text) else part.data or b"")
+        if size > room:
+            part, size = Text(f"[Left out: a part of {size:,} bytes, which is past the store's limit.]"), 0
+        parts.append(part)
+        room -= size
+    return parts
+
+
+def _is_sound(item: Any) -> bool:
+    if not isinstance(item, Text | File):
+        return False
+    try:
+        msgspec.convert(plain(msgspec.to_builtins(item, builtin_types=(bytes,))), type(item), builtin_types=(bytes,))
+    except (TypeError, ValueError, RecursionError, msgspec.ValidationError):
+        return False
+    return True
+
+
+def _as_text(output: object) -> tuple[str, bool]:
+    try:
+        text = to_json(output)
+        plain(from_json(text))  # checks the nesting
+        return text, True
+    except (InvalidInput, RecursionError):
+        return described(output), False
+
+
+def described(value: object) -> str:
+    try:
+        return f"{type(value).__name__}: {value}" if isinstance(value, Exception) else str(value)
+    except Exception:
+        return f"<a {type(value).__name__} that cannot be shown as text>"

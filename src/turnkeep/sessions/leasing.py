@@ -1,0 +1,139 @@
+"""Hands out sessions with their leases, and closes those still open when the store closes."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from turnkeep.model.errors import InvalidState, SessionNotFound
+from turnkeep.model.limits import checked_id
+from turnkeep.sessions import content
+from turnkeep.sessions.content import Content
+from turnkeep.sessions.forks import ForkPlan
+from turnkeep.sessions.session import Session
+from turnkeep.sessions.view import Scope, View
+from turnkeep.sessions.writer import Writer
+from turnkeep.storage import catalog, leases
+from turnkeep.storage.catalog import NewSession, State
+from turnkeep.storage.database import Conflict, Transaction
+from turnkeep.storage.failures import failure
+
+_LONGEST_PAUSE = 0.1
+
+
+class OpenSessions:
+    """The sessions that a store, with all its namespaces, holds leases on."""
+
+    def __init__(self) -> None:
+        self._by_log: dict[int, Session] = {}
+        self._lock = threading.Lock()
+
+    def add(self, session: Session) -> None:
+        with self._lock:
+            self._by_log[session._writer.state.log] = session
+
+    def remove(self, session: Session) -> None:
+        with self._lock:
+            if self._by_log.get(log := session._writer.state.log) is session:
+                del self._by_log[log]
+
+    def get(self, log: int) -> Session | None:
+        session = self._by_log.get(log)
+        return session if session and session._writer.holds_lease else None
+
+    def close(self, namespace: str | None = None) -> None:
+        """Close them all, even if one fails."""
+        with ExitStack() as stack:
+            for session in self._by_log.copy().values():
+                if namespace in (None, session._writer.scope.namespace):
+                    stack.callback(session.close)
+
+
+class Leasing:
+    def __init__(self, scope: Scope, open_sessions: OpenSessions) -> None:
+        self._scope, self._db, self._open_sessions = scope, scope.db, open_sessions
+
+    def find(self, id: str) -> State:
+        state = catalog.find(self._db, self._scope.namespace, checked_id(id, "a session id"))
+        if state is None:
+            raise SessionNotFound(f"there is no session {id!r}; list the sessions, or resume with create=True")
+        return state
+
+    def create(self, new: NewSession, *, raise_on_unknown: bool = False) -> Session | None:
+        """None if the id is taken."""
+
+        def insert(tx: Transaction, token: int) -> int:
+            log = catalog.insert(tx, self._scope.namespace, new)
+            leases.grant(tx, self._db, log, token)
+            return log
+
+        return self._born_leased("create", new.id, insert, raise_on_unknown)
+
+    def _born_leased(
+        self, name: str, id: str, insert: Callable[[Transaction, int], int], raise_on_unknown: bool = False
+    ) -> Session | None:
+        token = leases.new_token()
+
+        def work(tx: Transaction) -> State | None:
+            log = insert(tx, token)
+            self._db.holders.hold(log, token)
+            return catalog.state_of(tx, log)
+
+        try:
+            state = self._db.write(name, work)
+        except BaseException as error:
+            self._db.holders.drop(token)
+            if isinstance(error, Conflict):
+                return None
+            raise
+        assert state is not None
+        return self._session(Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown), crashed=False)
+
+    def resume(self, id: str, *, wait: float = 0, takeover: bool = False, raise_on_unknown: bool = False) -> Session:
+        deadline, pause = time.monotonic() + wait, 0.005
+        while True:
+            seen = self.find(id)
+            _check_resumable(id, seen)
+            if self._db.settings.read_only:
+                raise failure("read_only", self._db.label, "resuming takes a lease, which is a write")
+            if takeover or not leases.is_held(self._db, seen):
+                crashed = bool(seen.token or seen.streaming)
+                if state := leases.acquire(self._db, seen, takeover=takeover):
+                    return self._session(Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown), crashed)
+            elif (left := deadline - time.monotonic()) <= 0:
+                raise leases.busy(id, seen)
+            else:
+                time.sleep(min(pause, left))
+                pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _session(self, writer: Writer, crashed: bool) -> Session:
+        try:
+            if crashed:
+                writer.settle()
+            session = Session(writer, self.fork, self._open_sessions.remove)
+        except BaseException:
+            writer.close()
+            raise
+        self._open_sessions.add(session)
+        return session
+
+    def fork(
+        self, id: str, *, before: str | None = None, key: str | None = None, input: Content | None = None
+    ) -> Session:
+        prompt = None if input is None else content.prompt_from(input)
+        if key is not None:
+            checked_id(key, "a fork key")
+        while True:
+            plan = ForkPlan(View(self._scope, id, self.find(id)), before, key, prompt)
+            if key is not None and (made := catalog.find(self._db, self._scope.namespace, plan.id)):
+                plan.check_same_arguments(made.log)
+                return self._open_sessions.get(made.log) or self.resume(plan.id)
+            if session := self._born_leased("fork", plan.id, plan.insert):
+                return session
+
+
+def _check_resumable(id: str, state: State) -> None:
+    if state.deleted_at:
+        raise SessionNotFound(f"session {id!r} is in the trash; restore it first", code="session_deleted")
+    if state.archived_at:
+        raise InvalidState(f"session {id!r} is archived; restore it first", code="session_archived")

@@ -1,0 +1,115 @@
+"""The reading half of a session."""
+
+from types import TracebackType
+from typing import Any, Self, Unpack
+
+from turnkeep import providers
+from turnkeep.model.errors import SessionNotFound
+from turnkeep.model.info import SessionInfo
+from turnkeep.model.messages import Message, ToolCall
+from turnkeep.providers import History, HistoryOptions, SentRequest
+from turnkeep.sessions import branching, calls, paging
+from turnkeep.sessions.branching import Branch
+from turnkeep.sessions.reply import LAST_REQUEST
+from turnkeep.sessions.view import View
+from turnkeep.storage import catalog
+from turnkeep.storage.codec import Damaged
+
+
+class SessionReader:
+    """Reads a session with no lease and no writes. Each call sees what a live writer has committed."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    @property
+    def id(self) -> str:
+        return self._view.id
+
+    def info(self) -> SessionInfo:
+        """The session's metadata, as a list shows it."""
+        info = catalog.info_of(self._view.db, self._view.state.log)
+        if info is None:
+            raise SessionNotFound(f"session {self.id!r} has been removed from the store")
+        return info
+
+    def history(self, format: str, **options: Unpack[HistoryOptions]) -> History:
+        """A request that the provider accepts, whatever crash, cut or change of model came before."""
+        view = self._view
+        with view.lock:
+            # What is loaded may have been redacted by another process since.
+            view.refresh() if view.is_loaded else view.sync()
+            return providers.build_history(view.context(), format, last_sent=self._last_sent, **options)
+
+    def _last_sent(self) -> SentRequest | None:
+        try:
+            return self._view.records(LAST_REQUEST, SentRequest).get(self._view.db)
+        except Damaged:
+            return None  # only a comparison is lost, and the next request replaces the record
+
+    def items(self, format: str) -> list[dict[str, Any]]:
+        """The model's context as it was given, with no repair."""
+        view = self._view
+        with view.lock:
+            view.refresh() if view.is_loaded else view.sync()
+            return providers.items(view.conversation().context(), format)
+
+    def transcript(
+        self,
+        *,
+        limit: int | None = None,
+        before: str | None = None,
+        after: str | None = None,
+        branch: str | None = None,
+        markers: bool = False,
+    ) -> list[Message]:
+        """What a person should see on the active branch, across compactions, oldest first.
+
+        `limit` gives a page: the newest messages `before` a message id, or the oldest `after` one.
+        `branch` reads the branch holding that message. `markers` adds a system message, with
+        `metadata["marker"]`, for each compaction and clearing.
+        """
+        with self._view.lock:
+            self._view.sync()
+            return paging.transcript(self._view, limit, before, after, branch, markers)
+
+    def branches(self) -> list[Branch]:
+        """The active branch, then those that a rewind or a switch left, newest first."""
+        with self._view.lock:
+            self._view.sync()
+            return branching.branches(self._view)
+
+    @property
+    def needs_reply(self) -> bool:
+        """Whether the conversation ends in a prompt, a tool call or result, or an unfinished reply."""
+        with self._view.lock:
+            self._view.sync()
+            return self._view.conversation().needs_reply
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """The calls with no result that the conversation has not moved past."""
+        with self._view.lock:
+            self._view.sync()
+            return list(self._view.conversation().open_calls.values())
+
+    def call(self, key: str) -> ToolCall:
+        """One tool call, by its key."""
+        with self._view.lock:
+            return calls.locate(self._view, calls.key_of(key)).call
+
+    def close(self) -> None:
+        """Free what is loaded."""
+        with self._view.lock:
+            self._view.forget()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<turnkeep.{type(self).__name__} {self.id!r}>"

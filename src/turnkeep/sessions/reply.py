@@ -1,0 +1,194 @@
+"""Records a model's reply as it streams in."""
+
+import threading
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from turnkeep import providers
+from turnkeep.model.deltas import AddText, Delta, Draft, PutHead, PutPart
+from turnkeep.model.entries import Entry, Sent, now_ms
+from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded, TurnkeepError
+from turnkeep.model.limits import MAX_MESSAGE_BYTES
+from turnkeep.model.messages import Message, Reasoning, Text, ToolCall, Usage
+from turnkeep.providers import History, SentRequest
+from turnkeep.sessions.writer import Writer
+from turnkeep.storage import codec, streams
+from turnkeep.storage.database import Transaction
+
+LAST_REQUEST = "last_request"
+_WRITTEN_TEXT = 2**20  # the index of the part that `write` fills: after any that a stream opens
+
+
+class Reply:
+    """A context manager. However the block ends, what came is kept; if it is not all, as interrupted."""
+
+    def __init__(self, writer: Writer, history: History) -> None:
+        if not isinstance(history, History):
+            raise InvalidInput(f"reply() takes what history() returned, not a {type(history).__name__}")
+        self._writer, self._history = writer, history
+        self._stream = providers.stream(history.format)
+        self._draft = Draft()
+        self._phase = "new"
+        self._fed = self._written = False
+        self._unsaved: list[Delta] = []
+        self._rows = self._bytes = 0
+        self._withheld: set[int] = set()
+        self._timer: threading.Timer | None = None
+        self._behind = False
+        self._message: Message | None = None
+
+    def __enter__(self) -> Self:
+        writer, history = self._writer, self._history
+        with writer.lock:
+            self._require("new", "this reply has been used; call session.reply() again")
+            writer.check_may_move_on()
+            entries: list[Entry] = [*self._continuation(), Sent(now_ms())]
+            last_request, sent = writer.records(LAST_REQUEST, SentRequest), history._sent()
+            # Not worth a sync: if power loss takes this, it takes the reply too.
+            writer.commit("request", entries, lambda tx: last_request.put(tx, "", sent), durable=False)
+            self._origin = history._origin()
+            self._phase, writer.interrupt_reply = "open", lambda: self._end(failed=True)
+            self._draft.head = self._stamped(self._draft.head)
+            self._unsaved.append(PutHead(self._draft.head))
+        return self
+
+    def _continuation(self) -> list[Message]:
+        """The "continue" turn that this request ends in, unless an earlier try of it stored that."""
+        turn = self._history._continuation
+        if turn is None:
+            return []
+        messages = self._writer.conversation().messages
+        if messages and messages[-1].synthetic and messages[-1].parts == turn.parts:
+            return []
+        return [replace(turn, id="")]
+
+    def feed(self, event: Any) -> None:
+        """Record a stream event or a whole response, as a dict or an SDK object."""
+        with self._writer.lock:
+            self._require("open", "feed() works only inside the reply's `with` block")
+            self._fed = True
+            self._take(self._stream.feed(event))
+
+    def write(self, text: str) -> None:
+        """Record plain text. A reply made only of these is complete when its block ends without an error."""
+        if not isinstance(text, str):
+            raise InvalidInput(f"write() takes text, not a {type(text).__name__}; give events to feed()")
+        with self._writer.lock:
+            self._require("open", "write() works only inside the reply's `with` block")
+            opening: list[Delta] = [] if self._written else [PutPart(_WRITTEN_TEXT, Text(""))]
+            self._written = True
+            self._take([*opening, AddText(_WRITTEN_TEXT, str.__str__(text))])
+
+    def _take(self, deltas: list[Delta]) -> None:
+        self._writer.check_lease()
+        deltas = [kept for delta in deltas if (kept := self._to_keep(delta))]
+        if not deltas:
+            return
+        size = sum(len(delta.text) for delta in deltas if isinstance(delta, AddText))
+        if self._bytes + size > MAX_MESSAGE_BYTES // 4:
+            raise LimitExceeded(f"a reply is past the limit of {MAX_MESSAGE_BYTES // 4:,} characters; end it")
+        self._bytes += size
+        self._draft.apply(deltas)
+        self._unsaved += deltas
+        window = self._writer.scope.delta_window
+        if not window or self._behind:
+            self._save()
+        elif self._timer is None:
+            self._timer = threading.Timer(window, self._save_in_background)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _to_keep(self, delta: Delta) -> Delta | None:
+        if isinstance(delta, PutHead):
+            return PutHead(self._stamped(delta.head), delta.done)
+        if isinstance(delta, PutPart) and isinstance(delta.part, Reasoning) and not self._writer.scope.keep_reasoning:
+            self._withheld.add(delta.index)
+        return None if delta.index in self._withheld else delta
+
+    def _stamped(self, head: Message) -> Message:
+        named = head.origin.model if head.origin else ""
+        return replace(head, origin=replace(self._origin, model=self._origin.model or named))
+
+    def _save(self) -> None:
+        """Deltas that could not be saved stay queued, and go with the next ones."""
+        self._behind = True
+        data, log = codec.pack(self._unsaved), self._writer.state.log
+        self._writer.write("delta", lambda tx: streams.add(tx, log, self._rows, data), durable=False)
+        self._rows += 1
+        self._unsaved.clear()
+        self._behind = False
+
+    def _save_in_background(self) -> None:
+        with self._writer.lock:
+            self._timer = None
+            if self._phase == "open" and self._unsaved:
+                with suppress(TurnkeepError):  # `_behind` makes the next feed try again, and raise
+                    self._save()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._end(failed=error is not None)
+
+    def _end(self, *, failed: bool) -> None:
+        writer = self._writer
+        with writer.lock:
+            if self._phase != "open":
+                return
+            if self._timer is not None:
+                self._timer.cancel()
+            if not failed and self._written and not self._fed:
+                self._draft.done = True
+            message = self._draft.message()
+            try:
+                if not failed or writer.holds_lease:
+                    self._commit(message)
+            except BaseException:
+                writer.distrust_memory()  # its next step recovers the reply from the saved deltas
+                raise
+            finally:
+                self._phase, writer.interrupt_reply = "ended", None
+
+    def _commit(self, message: Message) -> None:
+        writer = self._writer
+        entries = [message] if message.parts or not message.interrupted else []
+
+        def fold_deltas(tx: Transaction) -> None:
+            streams.clear(tx, writer.state.log)
+
+        for stored in writer.commit("reply", entries, fold_deltas):
+            assert isinstance(stored, Message)
+            self._message = stored
+        writer.state.streaming = 0
+
+    def _require(self, phase: str, complaint: str) -> None:
+        if self._phase != phase:
+            raise InvalidState(complaint)
+
+    @property
+    def message(self) -> Message | None:
+        """The stored reply, or None if nothing came."""
+        self._require("ended", "the reply is stored when its `with` block ends; read it after that")
+        return self._message
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls for the caller to run. Those whose arguments were cut off are not among them."""
+        return [call for call in self.message.tool_calls if call.complete] if self.message else []
+
+    @property
+    def text(self) -> str:
+        """The text so far."""
+        return (self._message or self._draft.message()).text
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why the model stopped, in the provider's own word."""
+        return self._draft.head.stop_reason
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._draft.head.usage

@@ -1,0 +1,133 @@
+"""A session with its lease: the one writer of a conversation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from turnkeep import providers
+from turnkeep.model.errors import InvalidInput
+from turnkeep.model.messages import Message, ToolCall, ToolResult
+from turnkeep.providers import History
+from turnkeep.sessions import branching, compaction, prompts
+from turnkeep.sessions.calls import key_of
+from turnkeep.sessions.compaction import Compaction
+from turnkeep.sessions.content import Content, neutral_copy, prompt_from
+from turnkeep.sessions.journal import Journal
+from turnkeep.sessions.reader import SessionReader
+from turnkeep.sessions.recovery import Recovery, recovery_of
+from turnkeep.sessions.reply import Reply
+from turnkeep.sessions.writer import Writer
+
+Fork = Callable[..., "Session"]
+
+
+class Session(SessionReader):
+    """Get one from `Store.create` or `Store.resume`. It is safe to use from several threads."""
+
+    def __init__(self, writer: Writer, fork: Fork, on_close: Callable[["Session"], None]) -> None:
+        super().__init__(writer)
+        self._writer, self._fork, self._on_close = writer, fork, on_close
+        self._journal = Journal(writer)
+        self._state_at_resume = replace(writer.state)
+        self._recovery: Recovery | None = None
+
+    @property
+    def recovery(self) -> Recovery:
+        """What this resume found: an interrupted reply, calls with an unknown outcome, damage."""
+        writer, then = self._writer, self._state_at_resume
+        with writer.lock:
+            if self._recovery is None:
+                conversation = writer.conversation() if writer.state.head == then.head else writer.load(then)
+                writer.mark_abandoned(conversation)
+                self._recovery = recovery_of(conversation, writer.damage)
+            return self._recovery
+
+    def add_user(self, content: Content, *, key: str | None = None) -> Message:
+        """Add a prompt: text or parts. A repeated `key` returns the first message and adds nothing."""
+        return prompts.add(self._writer, [prompt_from(content, key)])[0]
+
+    def append(self, messages: Sequence[Any], format: str | None = None) -> list[Message]:
+        """Add a provider's own messages, or with no format `Message`s, all or nothing."""
+        if not isinstance(messages, list | tuple):
+            raise InvalidInput(f"append() takes a list of messages, not a {type(messages).__name__}")
+        if format is None:
+            return prompts.add(self._writer, [neutral_copy(*item) for item in enumerate(messages)])
+        return prompts.add(self._writer, providers.parse(messages, format))
+
+    def reply(self, history: History) -> Reply:
+        """A context manager that records the model's answer to `history` as it comes."""
+        return Reply(self._writer, history)
+
+    def run_tool(self, call: ToolCall | str, fn: Callable[..., Any], *, rerun: bool = False) -> ToolResult:
+        """Call `fn(**call.arguments)` at most once, and store its output or its exception.
+
+        A finished call returns its stored result. An unknown one raises `OutcomeUnknown` unless `rerun`.
+        """
+        return self._journal.run(key_of(call), fn, rerun)
+
+    def start_tool(self, call: ToolCall | str, *, rerun: bool = False) -> None:
+        """Record that the caller is about to run this call itself."""
+        self._journal.start(key_of(call), rerun)
+
+    def finish_tool(self, call: ToolCall | str, output: object, *, is_error: bool = False) -> ToolResult:
+        """Store a call's output. Giving the same output again changes nothing."""
+        return self._journal.finish(key_of(call), output, bool(is_error))
+
+    def hold_tool(self, call: ToolCall | str) -> None:
+        """Mark a call as waiting for an approval or a webhook. It stays so across a close."""
+        self._journal.hold(key_of(call))
+
+    def deny_tool(self, call: ToolCall | str, reason: str) -> ToolResult:
+        """Answer a call with an error that gives `reason`, and run nothing."""
+        return self._journal.deny(key_of(call), reason)
+
+    def pop(self) -> Message | None:
+        """Take the last item of the context off the active branch, and return it."""
+        return branching.pop(self._writer)
+
+    def rewind(self, message_id: str) -> Message:
+        """Take that prompt and all after it off the active branch. Returns the prompt."""
+        return branching.rewind(self._writer, message_id)
+
+    def redo(self) -> None:
+        """Undo the last rewind, if no message has been added since."""
+        branching.redo(self._writer)
+
+    def switch(self, message_id: str) -> None:
+        """Make the newest branch that holds this message the active one."""
+        branching.switch(self._writer, message_id)
+
+    def fork(self, *, before: str | None = None, key: str | None = None, input: Content | None = None) -> "Session":
+        """A new session that shares the history before that prompt (default: all). See `Store.fork`."""
+        return self._fork(self.id, before=before, key=key, input=input)
+
+    def compact(self, summary: str | Callable[[], str], *, keep_turns: int = 0) -> None:
+        """Start the model's context from `summary` and the last `keep_turns` turns.
+
+        Given a function, the store notes that a compaction began, then calls it for the summary.
+        """
+        pending = Compaction(self._writer, keep_turns)
+        if callable(summary):
+            pending.announce()
+            summary = summary()
+        pending.finish(summary)
+
+    def clear_context(self) -> None:
+        """Give the model a fresh start. The transcript stays whole."""
+        compaction.clear(self._writer)
+
+    def evict(self, message_id: str, part: int | tuple[int, int] = 0) -> None:
+        """Hide one part from the model. A pair of indexes names a part inside a tool result."""
+        compaction.set_evicted(self._writer, message_id, part, True)
+
+    def unevict(self, message_id: str, part: int | tuple[int, int] = 0) -> None:
+        """Show an evicted part to the model again."""
+        compaction.set_evicted(self._writer, message_id, part, False)
+
+    def close(self) -> None:
+        """Release the lease. A reply in progress is kept as interrupted, and running calls as unknown."""
+        try:
+            self._writer.close()
+        finally:
+            self._on_close(self)

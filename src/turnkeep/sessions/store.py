@@ -1,0 +1,222 @@
+"""The store: one object that hands out sessions."""
+
+import math
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import Literal, Self
+
+from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
+from turnkeep.model.info import SessionInfo
+from turnkeep.model.limits import checked_id
+from turnkeep.sessions.content import Content
+from turnkeep.sessions.leasing import Leasing, OpenSessions
+from turnkeep.sessions.reader import SessionReader
+from turnkeep.sessions.session import Session
+from turnkeep.sessions.view import Scope, View
+from turnkeep.storage import catalog
+from turnkeep.storage.catalog import NewSession
+from turnkeep.storage.codec import to_column
+from turnkeep.storage.database import Durability, Settings
+from turnkeep.storage.migrate import Progress
+from turnkeep.storage.target import Target, open_database
+
+Directory = str | os.PathLike[str]
+OnUnknown = Literal["tell", "raise"]
+
+POSTGRES_DELTA_WINDOW = 0.05
+
+
+def open(
+    target: Target = None,
+    *,
+    namespace: str = "",
+    durability: Durability = "full",
+    read_only: bool = False,
+    timeout: float = 5,
+    progress: Callable[[Progress], None] | None = None,
+    lease_seconds: float = 15,
+    delta_window: float | None = None,
+    keep_reasoning: bool = True,
+) -> "Store":
+    """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
+
+    The default target is TURNKEEP_DB, then `db` in the user's config.toml, then the user's data directory.
+    `durability="process"` skips fsync. `timeout` bounds waits for a lock. On PostgreSQL, a silent worker
+    loses its sessions after `lease_seconds`. Stream deltas are saved at most `delta_window` seconds late
+    (default: 0 on SQLite, 0.05 on PostgreSQL). `keep_reasoning=False` keeps reasoning out of the store.
+    """
+    if durability not in ("full", "process"):
+        raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
+    if not _seconds(lease_seconds, "lease_seconds"):
+        raise InvalidInput("lease_seconds must be above 0")
+    _seconds(delta_window or 0, "delta_window")
+    namespace = _namespace(namespace)
+    db = open_database(target, Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds), progress)
+    if delta_window is None:
+        delta_window = POSTGRES_DELTA_WINDOW if db.dialect == "postgresql" else 0
+    return Store(Scope(db, namespace, delta_window, keep_reasoning), OpenSessions(), owns_database=True)
+
+
+class Store:
+    """Get one from `turnkeep.open`. It is safe across threads, and reconnects after `os.fork`."""
+
+    def __init__(self, scope: Scope, open_sessions: OpenSessions, *, owns_database: bool) -> None:
+        self._scope, self._db = scope, scope.db
+        self._open_sessions, self._owns_database = open_sessions, owns_database
+        self._leasing = Leasing(scope, open_sessions)
+
+    def namespace(self, name: str) -> "Store":
+        """A view for one tenant, on the same connections. It sees nothing of another."""
+        return Store(self._scope._replace(namespace=_namespace(name)), self._open_sessions, owns_database=False)
+
+    def create(
+        self,
+        id: str | None = None,
+        *,
+        directory: Directory | None = None,
+        title: str | None = None,
+        kind: str = "chat",
+        parent: str | None = None,
+    ) -> Session:
+        """A new session, holding its lease. It is listed once it has content.
+
+        `directory` defaults to the current one. A session with a `parent` is a subagent's.
+        """
+        if title is not None and not isinstance(title, str):
+            raise InvalidInput(f"a title is text, not a {type(title).__name__}")
+        if parent is not None:
+            self._leasing.find(parent)
+        new = NewSession(
+            id=catalog.new_id() if id is None else checked_id(id, "a session id"),
+            kind=checked_id(kind, "a session kind"),
+            title=title or "",
+            title_source="user" if title else "",
+            directory=normal_directory(os.curdir if directory is None else directory),
+            parent_id=parent or "",
+        )
+        if session := self._leasing.create(new):
+            return session
+        raise InvalidState(f"session {id!r} exists; resume it, or choose another id", code="session_exists")
+
+    def resume(
+        self,
+        id: str,
+        *,
+        create: bool = False,
+        wait: float = 0,
+        takeover: bool = False,
+        on_unknown: OnUnknown = "tell",
+    ) -> Session:
+        """Take the session's lease, and settle what a crash left.
+
+        Raises `SessionNotFound`, or `SessionBusy` after `wait` seconds. With `on_unknown="raise"`, moving
+        on past a call whose outcome is unknown raises `OutcomeUnknown` until the caller settles it.
+        """
+        if on_unknown not in ("tell", "raise"):
+            raise InvalidInput(f"on_unknown is 'tell' or 'raise', not {on_unknown!r:.40}")
+        strict = on_unknown == "raise"
+        wait = wait if wait == math.inf else _seconds(wait, "wait")
+        while True:
+            try:
+                return self._leasing.resume(id, wait=wait, takeover=takeover, raise_on_unknown=strict)
+            except SessionNotFound as error:
+                if not create or error.code != SessionNotFound.code:
+                    raise
+            new = NewSession(id=id, directory=normal_directory(os.curdir))
+            if session := self._leasing.create(new, raise_on_unknown=strict):
+                return session
+
+    def resume_latest(
+        self,
+        directory: Directory | None = None,
+        *,
+        wait: float = 0,
+        takeover: bool = False,
+        on_unknown: OnUnknown = "tell",
+    ) -> Session:
+        """Resume the session that was last written, in `directory` or anywhere."""
+        for info in self.sessions(directory, limit=1):
+            return self.resume(info.id, wait=wait, takeover=takeover, on_unknown=on_unknown)
+        place = "this store" if directory is None else normal_directory(directory)
+        raise SessionNotFound(f"there is no session to resume in {place}; create one")
+
+    def read(self, id: str) -> SessionReader:
+        """The reading half of a session: no lease and no writes, safe beside a live writer."""
+        return SessionReader(View(self._scope, id, self._leasing.find(id)))
+
+    def fork(
+        self, id: str, *, before: str | None = None, key: str | None = None, input: Content | None = None
+    ) -> Session:
+        """A new session that shares the history of `id` before that prompt (default: all).
+
+        It needs no lease on `id`. The same `key` gives the same fork. `input` becomes its first prompt.
+        """
+        return self._leasing.fork(id, before=before, key=key, input=input)
+
+    def sessions(
+        self,
+        directory: Directory | None = None,
+        limit: int | None = 50,
+        *,
+        after: SessionInfo | str | None = None,
+        subagents: bool = False,
+        parent: str | None = None,
+        forked_from: str | None = None,
+        kind: str | None = None,
+    ) -> list[SessionInfo]:
+        """Metadata of the sessions with content, newest first. A `limit` of 0 or None gives all.
+
+        For the next page, give the last one as `after`. Subagents appear if asked for, or by `parent`.
+        """
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise InvalidInput(f"limit must be 0 or more, not {limit!r:.40}")
+        return catalog.page(
+            self._db,
+            self._scope.namespace,
+            limit=limit,
+            after=after.cursor if isinstance(after, SessionInfo) else after,
+            subagents=subagents,
+            directory=None if directory is None else normal_directory(directory),
+            parent_id=parent,
+            forked_from=forked_from,
+            kind=kind,
+        )
+
+    def close(self) -> None:
+        """Close the open sessions and the connections. A namespace's view closes only its sessions."""
+        if not self._owns_database:
+            return self._open_sessions.close(self._scope.namespace)
+        try:
+            return self._open_sessions.close()
+        finally:
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        namespace = f" namespace={self._scope.namespace!r}" if self._scope.namespace else ""
+        return f"<turnkeep.Store {self._db.label}{namespace}>"
+
+
+def normal_directory(directory: Directory) -> str:
+    try:
+        return os.path.realpath(os.path.expanduser(os.fsdecode(directory)))
+    except (TypeError, ValueError, OSError) as error:
+        raise InvalidInput(f"{directory!r:.80} cannot serve as a directory: {error}") from error
+
+
+def _namespace(name: str) -> str:
+    return to_column(checked_id(name, "a namespace", allow_empty=True))
+
+
+def _seconds(value: float, name: str) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= 10**6:
+        raise InvalidInput(f"{name} must be a number of seconds from 0 to a million, not {value!r:.40}")
+    return value

@@ -1,0 +1,32 @@
+"""Large parts, stored once a namespace under their SHA-256."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from turnkeep.storage import codec
+from turnkeep.storage.database import Source, Transaction, placeholders
+
+_DIGESTS_A_QUERY = 100
+
+
+def store(tx: Transaction, namespace: str, log: int, blobs: Mapping[bytes, bytes]) -> None:
+    for digest in sorted(blobs):  # one order for all writers, so that they cannot deadlock
+        data = codec.frame(blobs[digest], seed=_seed(digest))
+        tx.run("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", namespace, digest, data)
+        tx.run("INSERT INTO blob_uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", namespace, digest, log)
+
+
+def fetch(source: Source, namespace: str, digests: Iterable[bytes]) -> dict[bytes, bytes]:
+    """The blobs that are there and whole. The caller reports the others."""
+    wanted, found = list(set(digests)), {}
+    for start in range(0, len(wanted), _DIGESTS_A_QUERY):
+        batch = wanted[start : start + _DIGESTS_A_QUERY]
+        sql = f"SELECT digest, data FROM blobs WHERE namespace = ? AND digest IN ({placeholders(batch)})"
+        for digest, data in source.query(sql, namespace, *batch):
+            with suppress(codec.Damaged):
+                found[digest] = bytes(codec.unframe(data, seed=_seed(digest)))
+    return found
+
+
+def _seed(digest: bytes) -> int:
+    return int.from_bytes(digest[:3])

@@ -1,0 +1,191 @@
+"""The sessions table: creating, finding and listing. Nothing here reads a log."""
+
+import os
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from turnkeep.model.errors import InvalidInput
+from turnkeep.model.info import SessionInfo
+from turnkeep.storage.codec import Damaged, from_column, to_column
+from turnkeep.storage.database import Row, Source, Transaction
+from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS
+
+ID_LENGTH = 24
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class State(msgspec.Struct, array_like=True):
+    """Where a session's log and lease stand."""
+
+    log: int
+    base: int
+    head: int
+    sealed: int
+    context_start: int
+    last_jump: int
+    revision: int
+    token: int
+    holder: str
+    expires_in_us: int
+    listed: int
+    untitled: int
+    kind: str
+    archived_at: int
+    deleted_at: int
+    streaming: int
+
+
+class NewSession(msgspec.Struct, kw_only=True):
+    """The columns a session starts with. Times are microseconds; 0 is now."""
+
+    id: str
+    kind: str = "chat"
+    title: str = ""
+    title_source: str = ""
+    directory: str = ""
+    parent_id: str = ""
+    forked_from: str = ""
+    listed: int = 0
+    created_at: int = 0
+    updated_at: int = 0
+
+
+_STATE = (
+    "SELECT log, base, head, sealed, context_start, last_jump, revision, token, holder, expires_at - now_us(),"
+    " listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind, archived_at, deleted_at,"
+    " (SELECT count(*) FROM (SELECT 1 FROM deltas WHERE position"
+    f" BETWEEN log * {2**NUMBER_BITS} AND log * {2**NUMBER_BITS} + {MAX_NUMBER} LIMIT 1) AS one) FROM sessions"
+)
+_INFO = (
+    "SELECT log, id, title, title_source, directory, kind, parent_id, forked_from, created_at, updated_at,"
+    " pinned, archived_at, deleted_at FROM sessions"
+)
+
+
+def find(source: Source, namespace: str, id: str) -> State | None:
+    return _state(source.query(f"{_STATE} WHERE namespace = ? AND id = ?", namespace, to_column(id)))
+
+
+def state_of(source: Source, log: int) -> State | None:
+    return _state(source.query(f"{_STATE} WHERE log = ?", log))
+
+
+def _state(rows: list[Row]) -> State | None:
+    try:
+        state = msgspec.convert(rows[0], State) if rows else None
+    except msgspec.ValidationError as error:
+        raise Damaged(f"a session's row: {error}") from error
+    if state and not 0 <= state.base <= state.head < MAX_NUMBER:
+        raise Damaged("a session's row is out of range")
+    return state
+
+
+def insert(tx: Transaction, namespace: str, new: NewSession, *, parent_log: int | None = None, base: int = 0) -> int:
+    """Add a session and its log, and return the log's id. Fails with `Conflict` if the id is taken."""
+    sql = "INSERT INTO logs (uid, namespace, parent, base) VALUES (?, ?, ?, ?) RETURNING log"
+    [(log, now)] = tx.query(sql + ", now_us()", os.urandom(16), namespace, parent_log, base)
+    values: dict[str, Any] = {
+        name: to_column(value) if isinstance(value, str) else value
+        for name, value in msgspec.structs.asdict(new).items()
+    }
+    values["created_at"], values["updated_at"] = new.created_at or now, new.updated_at or now
+    # Any of the inherited entries may be a jump.
+    values.update(log=log, namespace=namespace, base=base, head=base, sealed=base, last_jump=base)
+    tx.require(
+        f"INSERT INTO sessions ({', '.join(values)}) VALUES ({', '.join('?' * len(values))}) ON CONFLICT DO NOTHING",
+        *values.values(),
+    )
+    return int(log)
+
+
+def new_id() -> str:
+    return os.urandom(ID_LENGTH // 2).hex()
+
+
+def pin_log(tx: Transaction, log: int) -> None:
+    """Lock a log's row, so that a fork and a prune of it take turns. Its writer is not held up."""
+    tx.require("SELECT 1 FROM logs WHERE log = ? FOR UPDATE", log)
+
+
+def uid_of(source: Source, log: int) -> bytes:
+    """Identifies a log for good. Its integer id means something only inside one database."""
+    return bytes(source.query("SELECT uid FROM logs WHERE log = ?", log)[0][0])
+
+
+def info_of(source: Source, log: int) -> SessionInfo | None:
+    rows = source.query(f"{_INFO} WHERE log = ?", log)
+    return _info(rows[0]) if rows else None
+
+
+def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -> list[str]:
+    sql = "SELECT id FROM sessions WHERE namespace = ? AND id BETWEEN ? AND ? ORDER BY id LIMIT ?"
+    prefix = to_column(prefix)
+    return [from_column(id) for (id,) in source.query(sql, namespace, prefix, prefix + "\U0010ffff", limit)]
+
+
+def page(
+    source: Source,
+    namespace: str,
+    *,
+    limit: int | None,
+    after: str | None = None,
+    subagents: bool = False,
+    archived: bool | None = False,
+    deleted: bool | None = False,
+    **equal_to: str | int | None,
+) -> list[SessionInfo]:
+    """Sessions with content, newest first. `equal_to` filters on columns; None matches everything."""
+    clauses: list[str] = ["namespace = ?", "listed = 1"]
+    params: list[Any] = [namespace]
+    for column, value in equal_to.items():
+        if value is not None:
+            clauses.append(f"{column} = ?")
+            params.append(to_column(value) if isinstance(value, str) else int(value))
+    if equal_to.get("parent_id"):
+        clauses.append("parent_id <> ''")  # lets the partial index serve
+    elif not subagents:
+        clauses.append("parent_id = ''")
+    for column, wanted in (("archived_at", archived), ("deleted_at", deleted)):
+        if wanted is not None:
+            clauses.append(f"{column} {'>' if wanted else '='} 0")
+    if after is not None:
+        clauses.append("(updated_at, log) < (?, ?)")
+        params += _parse_cursor(after)
+    sql = f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY updated_at DESC, log DESC LIMIT ?"
+    return [_info(row) for row in source.query(sql, *params, min(limit or MAX_NUMBER, MAX_NUMBER))]
+
+
+def _parse_cursor(cursor: str) -> list[int]:
+    fields = cursor.split(":") if isinstance(cursor, str) else []
+    if len(fields) != 2 or not all(field.removeprefix("-").isdecimal() and len(field) < 19 for field in fields):
+        raise InvalidInput(f"{cursor!r:.60} is no cursor; give the last session of a page, or its `cursor`")
+    return [int(field) for field in fields]
+
+
+def time_of(microseconds: int) -> datetime:
+    try:
+        return _EPOCH + timedelta(microseconds=microseconds)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise Damaged("a time is out of range") from error
+
+
+def _info(row: Row) -> SessionInfo:
+    log, *texts, created_at, updated_at, pinned, archived_at, deleted_at = row
+    id, title, title_source, directory, kind, parent, forked_from = map(from_column, texts)
+    return SessionInfo(
+        id=id,
+        title=title or None,
+        title_source=title_source or None,
+        directory=directory or None,
+        kind=kind,
+        created_at=time_of(created_at),
+        updated_at=time_of(updated_at),
+        parent=parent or None,
+        forked_from=forked_from or None,
+        pinned=bool(pinned),
+        archived=bool(archived_at),
+        deleted=bool(deleted_at),
+        cursor=f"{updated_at}:{log}",
+    )

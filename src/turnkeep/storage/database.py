@@ -1,0 +1,147 @@
+"""What the rest of turnkeep knows of a database.
+
+Queries are written once, with `?` placeholders, in the SQL that SQLite and PostgreSQL share. Both also
+offer `now_us()` (the database's clock), `greatest(a, b)` and a trailing ` FOR UPDATE`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+from turnkeep.storage import faults
+from turnkeep.storage.failures import failure, from_os_error
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+Durability = Literal["full", "process"]
+
+
+class Conflict(Exception):
+    """A `require` found no row. The transaction is rolled back; callers turn this into a public error."""
+
+
+class Settings(NamedTuple):
+    durability: Durability = "full"
+    read_only: bool = False
+    timeout: float = 5
+    lease_seconds: float = 15
+
+
+class Source(Protocol):
+    """Anything that can be read from: a database, or a transaction in it."""
+
+    def query(self, sql: str, *params: Any) -> list[Row]: ...
+
+
+class Transaction(Protocol):
+    """On PostgreSQL, statements are held back until a `query` or the commit, to save round trips.
+
+    So an error, `Conflict` included, may surface later than the call that caused it.
+    """
+
+    def run(self, sql: str, *params: Any) -> None: ...
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+
+    def require(self, sql: str, *params: Any) -> None:
+        """Run a SELECT, INSERT, UPDATE or DELETE, and fail with `Conflict` unless it touches a row."""
+
+    def query(self, sql: str, *params: Any) -> list[Row]: ...
+
+
+class Holders(Protocol):
+    """Knows which lease tokens belong to a living writer."""
+
+    def hold(self, log: int, token: int) -> None: ...
+
+    def drop(self, token: int) -> None: ...
+
+    def is_alive(self, token: int, holder: str, expired: bool) -> bool: ...
+
+
+class Database(ABC):
+    dialect: Literal["sqlite", "postgresql"]
+    holders: Holders
+
+    def __init__(self, label: str, settings: Settings) -> None:
+        self.label = label  # safe to show: it never holds a password
+        self.settings = settings
+        self.closed = False
+
+    @abstractmethod
+    def query(self, sql: str, *params: Any) -> list[Row]:
+        """Run one read, outside any transaction."""
+
+    def write(self, name: str, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
+        """The one way to write: run `work` in a transaction, all or nothing.
+
+        `work` may be run again after a lost connection, so it must change nothing outside the
+        transaction. A write that is not `durable` survives a kill but perhaps not a power loss.
+        Faults can be injected at "db.<name>.begin", ".statement" and ".commit".
+        """
+        if self.settings.read_only:
+            raise failure("read_only", self.label, "this store was opened read-only")
+        try:
+            if faults.active:
+                faults.check(f"db.{name}.begin", self.label)
+                work = with_faults(work, f"db.{name}", self.label)
+            return self._transact(work, durable and self.settings.durability == "full")
+        except OSError as error:
+            raise from_os_error(error, self.label) from error
+
+    @abstractmethod
+    def _transact(self, work: Callable[[Transaction], T], durable: bool) -> T: ...
+
+    @abstractmethod
+    def tables(self, source: Source) -> set[str]:
+        """The names of the tables in the store's file or schema."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Make connection-level settings, once the database is known to be empty or ours."""
+
+    @abstractmethod
+    def migrate(self, work: Callable[[Transaction], T], on_wait: Callable[[], None]) -> T:
+        """Run `work` in a transaction under the migration lock. Its `run` takes whole scripts."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise failure("closed", self.label, "this store is closed")
+
+
+class _FaultyTransaction:
+    """Passes each writing statement through the fault rules."""
+
+    def __init__(self, inner: Transaction, name: str, label: str) -> None:
+        self._inner, self._operation, self._label = inner, f"{name}.statement", label
+
+    def run(self, sql: str, *params: Any) -> None:
+        faults.check(self._operation, self._label)
+        self._inner.run(sql, *params)
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        faults.check(self._operation, self._label)
+        self._inner.run_many(sql, rows)
+
+    def require(self, sql: str, *params: Any) -> None:
+        faults.check(self._operation, self._label)
+        self._inner.require(sql, *params)
+
+    def query(self, sql: str, *params: Any) -> list[Row]:
+        return self._inner.query(sql, *params)
+
+
+def with_faults(work: Callable[[Transaction], T], name: str, label: str) -> Callable[[Transaction], T]:
+    def faulty(tx: Transaction) -> T:
+        result = work(_FaultyTransaction(tx, name, label))
+        faults.check(f"{name}.commit", label)
+        return result
+
+    return faulty
+
+
+def placeholders(values: Sequence[Any]) -> str:
+    return ", ".join("?" * len(values))

@@ -1,0 +1,93 @@
+"""One writer a session. The lease's token fences every write, so a writer that lost it cannot write."""
+
+import os
+
+from turnkeep.model.errors import SessionBusy
+from turnkeep.storage import catalog, processes
+from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import to_column
+from turnkeep.storage.database import Conflict, Database, Transaction
+
+_FENCE = "WHERE log = ? AND token = ? AND head = ? AND revision = ?"
+
+
+def new_token() -> int:
+    """Tokens are only ever compared for equality, so a random one is as good as a counter."""
+    return int.from_bytes(os.urandom(5)) + 1
+
+
+def is_held(db: Database, state: State) -> bool:
+    return bool(state.token) and db.holders.is_alive(state.token, state.holder, state.expires_in_us <= 0)
+
+
+def busy(id: str, state: State) -> SessionBusy:
+    return SessionBusy(
+        f"session {id!r} is being written by {processes.describe(state.holder)};"
+        " wait for it, read or fork the session, or resume it with takeover=True"
+    )
+
+
+def grant(tx: Transaction, db: Database, log: int, token: int, only_if: str = "", *params: int) -> None:
+    tx.require(
+        f"UPDATE sessions SET token = ?, holder = ?, expires_at = now_us() + ? WHERE log = ? {only_if}",
+        *(token, processes.own_name(), int(db.settings.lease_seconds * 1e6), log, *params),
+    )
+
+
+def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
+    """Take a lease that `seen` showed to be free or dead. None means that someone got there first."""
+    token = new_token()
+    only_if, params = "AND deleted_at = 0", list[int]()
+    if not takeover or not seen.token:
+        only_if += " AND token = ? AND head = ? AND revision = ?"
+        params += [seen.token, seen.head, seen.revision]
+    # The token is held before anyone can see it, or they would take its owner for dead.
+    db.holders.hold(seen.log, token)
+    try:
+        db.write("lease", lambda tx: grant(tx, db, seen.log, token, only_if, *params), durable=False)
+        # An earlier holder may have written up to the moment it was fenced off.
+        state = catalog.state_of(db, seen.log) if seen.token else seen
+    except BaseException as error:
+        db.holders.drop(token)
+        if isinstance(error, Conflict):
+            return None
+        raise
+    if state is None or state.token not in (0, token):
+        db.holders.drop(token)
+        return None
+    state.token = token
+    return state
+
+
+def release(tx: Transaction, log: int, token: int) -> None:
+    sql = "UPDATE sessions SET token = 0, holder = '', expires_at = 0 WHERE log = ? AND token = ?"
+    tx.require(sql, log, token)
+
+
+def fence(tx: Transaction, state: State) -> None:
+    """Fail the transaction unless the writer holds the lease and its view of the log is current."""
+    tx.require(f"SELECT 1 FROM sessions {_FENCE} FOR UPDATE", state.log, state.token, state.head, state.revision)
+
+
+def advance(tx: Transaction, state: State, head: int, *, touch: bool) -> None:
+    """`fence`, and move the head. `touch` also moves the session to the top of the lists."""
+    updated = ", updated_at = greatest(updated_at, now_us())" if touch else ""
+    sql = f"UPDATE sessions SET head = ?{updated} {_FENCE}"
+    tx.require(sql, head, state.log, state.token, state.head, state.revision)
+
+
+def set_head(tx: Transaction, log: int, head: int) -> None:
+    """For a session made in this same transaction, which needs no fence."""
+    tx.run("UPDATE sessions SET head = ? WHERE log = ?", head, log)
+
+
+def set_branch(tx: Transaction, log: int, context_start: int, last_jump: int) -> None:
+    tx.run("UPDATE sessions SET context_start = ?, last_jump = ? WHERE log = ?", context_start, last_jump, log)
+
+
+def set_listed(tx: Transaction, log: int, title: str) -> None:
+    """List the session, and name it after its first prompt unless it has a title."""
+    tx.run("UPDATE sessions SET listed = 1 WHERE log = ?", log)
+    if title:
+        sql = "UPDATE sessions SET title = ?, title_source = 'prompt' WHERE log = ? AND title_source = ''"
+        tx.run(sql, to_column(title), log)

@@ -1,0 +1,71 @@
+"""Finds the store that a target names, and opens it."""
+
+import os
+from collections.abc import Callable
+
+from turnkeep.model.errors import InvalidInput, MissingExtra
+from turnkeep.storage import faults
+from turnkeep.storage.database import Database, Settings
+from turnkeep.storage.migrate import Progress, open_checked
+
+Target = str | os.PathLike[str] | None
+MEMORY = ":memory:"
+
+
+def resolve_target(target: Target) -> str:
+    """An absolute path, ":memory:" or a PostgreSQL URL."""
+    if target is None:
+        target = os.environ.get("TURNKEEP_DB") or _configured_target()
+    if not isinstance(target, str | os.PathLike) or not (target := os.fsdecode(target)) or "\0" in target:
+        raise InvalidInput("the store must be a path, ':memory:' or a postgresql:// URL")
+    if target == MEMORY or is_postgres(target):
+        return target
+    # Neither kind of mistake is echoed: it may hold a password.
+    if "://" in target or "password=" in target:
+        raise InvalidInput("unsupported kind of URL; give a file path, ':memory:' or a postgresql:// URL")
+    return os.path.realpath(os.path.expanduser(target))
+
+
+def is_postgres(target: str) -> bool:
+    return target.startswith(("postgresql://", "postgres://"))
+
+
+def open_database(
+    target: Target, settings: Settings, progress: Callable[[Progress], None] | None = None
+) -> Database:
+    faults.load_environment()
+    return open_checked(lambda: _connect(resolve_target(target), settings), progress)
+
+
+def _connect(target: str, settings: Settings) -> Database:
+    if not is_postgres(target):
+        from turnkeep.storage.sqlite import SqliteDatabase
+
+        return SqliteDatabase(target, settings)
+    try:
+        from turnkeep.storage.postgres import PostgresDatabase
+    except ImportError as error:
+        raise MissingExtra.needed_by("PostgreSQL", "postgres") from error
+    return PostgresDatabase(target, settings)
+
+
+def _configured_target() -> str:
+    import platformdirs
+
+    folder = platformdirs.user_config_dir("turnkeep", appauthor=False)
+    path = os.path.join(folder, "config.toml")
+    if os.path.exists(path):
+        import tomllib
+
+        try:
+            with open(path, encoding="utf-8-sig") as file:
+                configured = tomllib.loads(file.read()).get("db")
+        except (OSError, ValueError) as error:
+            raise InvalidInput(f"cannot read {path} ({error}); mend or remove it") from error
+        if configured is not None:
+            if not isinstance(configured, str) or not configured:
+                raise InvalidInput(f"`db` in {path} must be a path or a URL, in quotes")
+            if configured == MEMORY or "://" in configured:
+                return configured
+            return os.path.join(folder, os.path.expanduser(configured))
+    return os.path.join(platformdirs.user_data_dir("turnkeep", appauthor=False), "turnkeep.db")
