@@ -18,7 +18,17 @@ from turnkeep.model.errors import (
     TurnkeepError,
 )
 from turnkeep.model.info import SessionInfo
-from turnkeep.model.messages import File, Message, Opaque, Origin, Reasoning, Text, ToolCall, ToolResult, Usage
+from turnkeep.model.messages import (
+    File,
+    Message,
+    Opaque,
+    Origin,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from turnkeep.providers import History, Repair, check, convert
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.reader import SessionReader

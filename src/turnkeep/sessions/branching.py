@@ -35,7 +35,9 @@ def active_prompt(view: View, id: str) -> Message:
             f"message {id} is not on the active branch; redo or switch to its branch first", code="off_branch"
         )
     if not message.is_prompt:
-        raise InvalidInput(f"message {id} is not a prompt; give the id of a user's message", code="not_a_prompt")
+        raise InvalidInput(
+            f"message {id} is not a prompt; give the id of a user's message", code="not_a_prompt"
+        )
     return message
 
 
@@ -87,7 +89,9 @@ def switch(writer: Writer, id: str) -> None:
             return
         tip = writer.tree().tip_after(number_of(id))
         if tip is None:
-            raise InvalidInput(f"message {id} is on no branch of this session; see branches()", code="off_branch")
+            raise InvalidInput(
+                f"message {id} is on no branch of this session; see branches()", code="off_branch"
+            )
         writer.commit("switch", [Jump(tip, "switch", now_ms())])
 
 
@@ -108,7 +112,9 @@ def pop(writer: Writer) -> Message | None:
             return summary or None
         message = conversation.messages[-1]
         number = number_of(message.id)
-        entries: list[Entry] = [Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())]
+        entries: list[Entry] = [
+            Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())
+        ]
         # Only the message goes: state written after it is carried over.
         for run in writer.log.read(writer.branch(number + 1), notes=True):
             for entry in run.entries:
@@ -139,7 +145,9 @@ def branches(view: View) -> list[Branch]:
             continue  # only notes set it apart from a longer branch
         parting = _last_shared(spans, active)
         own = view.entries_until(clip(spans, parting + 1), _is_prompt)
-        prompts = (entry for run in own for entry in run.entries if isinstance(entry, Message) and entry.is_prompt)
+        prompts = (
+            entry for run in own for entry in run.entries if isinstance(entry, Message) and entry.is_prompt
+        )
         found.append(_described(last, next(prompts, None), _last_message(view, clip(spans, 1, parting))))
     return found
 
@@ -167,6 +175,10 @@ def _last_shared(one: list[Span], other: list[Span]) -> int:
 def _last_message(view: View, spans: list[Span], *, prompts_only: bool = False) -> Message | None:
     for run in view.log.walk(spans, backwards=True):
         for entry in reversed(run.entries):
-            if isinstance(entry, Message) and entry.audience != "model" and (entry.is_prompt or not prompts_only):
+            if (
+                isinstance(entry, Message)
+                and entry.audience != "model"
+                and (entry.is_prompt or not prompts_only)
+            ):
                 return entry
     return None

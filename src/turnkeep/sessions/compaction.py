@@ -29,7 +29,9 @@ class Compaction:
         writer = self._writer
         with writer.lock:
             writer.check_idle()
-            if writer.state.context_start != self._context_start or (self._head and not writer.is_active(self._head)):
+            if writer.state.context_start != self._context_start or (
+                self._head and not writer.is_active(self._head)
+            ):
                 raise InvalidState("the context changed while it was being summarised; compact it again")
             conversation = writer.conversation()
             added = conversation.messages and number_of(conversation.messages[-1].id) > self._head

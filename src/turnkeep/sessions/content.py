@@ -1,7 +1,7 @@
 """Turns what a caller gives, a prompt or a tool's output, into messages and parts."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 
@@ -32,7 +32,9 @@ def prompt_from(content: Content, key: str | None = None) -> Message:
         raise InvalidInput(f"a prompt is text or a list of parts, not a {type(content).__name__}")
     if items and all(isinstance(item, Mapping) for item in items):
         formats = (_FORMAT_OF_BLOCK.get(str(item.get("type"))) for item in items if isinstance(item, Mapping))
-        [message] = providers.parse([{"role": "user", "content": items}], next(filter(None, formats), "anthropic"))
+        [message] = providers.parse(
+            [{"role": "user", "content": items}], next(filter(None, formats), "anthropic")
+        )
     else:
         message = Message("user", [_prompt_part(index, item) for index, item in enumerate(items)])
     message.key = None if key is None else checked_id(key, "a message key")
@@ -78,7 +80,9 @@ def result_of(call: ToolCall, output: object, is_error: bool) -> ToolResult:
             data = content.encode("utf-8", "surrogatepass")
             if len(data) > _MAX_OUTPUT_BYTES:
                 content, is_json = data[:_MAX_OUTPUT_BYTES].decode("utf-8", "ignore"), False
-                content += f"\n[Cut off: the output had {len(data):,} bytes, which is past the store's limit.]"
+                content += (
+                    f"\n[Cut off: the output had {len(data):,} bytes, which is past the store's limit.]"
+                )
     return ToolResult(call.id, content, is_error, is_json, call_key=call.key)
 
 
@@ -98,11 +102,13 @@ def _as_parts(output: object) -> list[Text | File | Opaque] | None:
     return parts
 
 
-def _is_sound(item: Any) -> bool:
+def _is_sound(item: object) -> TypeGuard[Text | File]:
     if not isinstance(item, Text | File):
         return False
     try:
-        msgspec.convert(plain(msgspec.to_builtins(item, builtin_types=(bytes,))), type(item), builtin_types=(bytes,))
+        msgspec.convert(
+            plain(msgspec.to_builtins(item, builtin_types=(bytes,))), type(item), builtin_types=(bytes,)
+        )
     except (TypeError, ValueError, RecursionError, msgspec.ValidationError):
         return False
     return True

@@ -31,7 +31,8 @@ class ForkPlan:
     def check_same_arguments(self, log: int) -> None:
         if self._record(log).get(self._source.db) != self._arguments:
             raise InvalidInput(
-                f"this key has made the fork {self.id} with other arguments; use a new key", code="key_conflict"
+                f"this key has made the fork {self.id} with other arguments; use a new key",
+                code="key_conflict",
             )
 
     def _record(self, log: int) -> Records[bytes]:
@@ -43,7 +44,11 @@ class ForkPlan:
         catalog.pin_log(tx, source.state.log)
         parent = View(source.scope, source.id, source.state)
         parent.log = source.log_in(tx)
-        base = source.state.head if self._before is None else number_of(active_prompt(parent, self._before).id) - 1
+        base = (
+            source.state.head
+            if self._before is None
+            else number_of(active_prompt(parent, self._before).id) - 1
+        )
         if (info := catalog.info_of(tx, source.state.log)) is None:
             raise Conflict
         new = NewSession(
@@ -64,7 +69,9 @@ class ForkPlan:
             self._prompt.time_ms = now_ms()
             Pairing().link(self._prompt, message_id(base + 2, os.urandom(6).hex()))
             entries.append(self._prompt)
-        appending.append(tx, namespace, log, base + 1, entries, [codec.encode_entry(entry) for entry in entries])
+        appending.append(
+            tx, namespace, log, base + 1, entries, [codec.encode_entry(entry) for entry in entries]
+        )
         leases.set_head(tx, log, base + len(entries))
         leases.set_branch(tx, log, parent.log.context_start(base), min(base, source.state.last_jump))
         leases.grant(tx, source.db, log, token)

@@ -108,7 +108,9 @@ class Journal:
                 self._writer.running.discard(key)
                 return stored
             if (found.result.content, found.result.is_error) != (result.content, result.is_error):
-                raise InvalidState(f"call {key} already has another result, which stands", code="call_finished")
+                raise InvalidState(
+                    f"call {key} already has another result, which stands", code="call_finished"
+                )
             return found.result
 
     def hold(self, key: str) -> None:
@@ -138,7 +140,9 @@ class Journal:
                 f"call {call.key} cannot be {verb}: {why}; let the model ask again", code="call_settled"
             )
         if call.status not in allowed:
-            raise InvalidState(f"call {call.key} is {call.status} and cannot be {verb}; finish it with finish_tool")
+            raise InvalidState(
+                f"call {call.key} is {call.status} and cannot be {verb}; finish it with finish_tool"
+            )
 
     def _update(self, key: str, status: CallStatus) -> None:
         self._writer.commit("tool", [CallUpdate(key, status, now_ms())])

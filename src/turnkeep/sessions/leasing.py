@@ -56,7 +56,9 @@ class Leasing:
     def find(self, id: str) -> State:
         state = catalog.find(self._db, self._scope.namespace, checked_id(id, "a session id"))
         if state is None:
-            raise SessionNotFound(f"there is no session {id!r}; list the sessions, or resume with create=True")
+            raise SessionNotFound(
+                f"there is no session {id!r}; list the sessions, or resume with create=True"
+            )
         return state
 
     def create(self, new: NewSession, *, raise_on_unknown: bool = False) -> Session | None:
@@ -89,7 +91,9 @@ class Leasing:
         assert state is not None
         return self._session(Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown), crashed=False)
 
-    def resume(self, id: str, *, wait: float = 0, takeover: bool = False, raise_on_unknown: bool = False) -> Session:
+    def resume(
+        self, id: str, *, wait: float = 0, takeover: bool = False, raise_on_unknown: bool = False
+    ) -> Session:
         deadline, pause = time.monotonic() + wait, 0.005
         while True:
             seen = self.find(id)
@@ -99,7 +103,9 @@ class Leasing:
             if takeover or not leases.is_held(self._db, seen):
                 crashed = bool(seen.token or seen.streaming)
                 if state := leases.acquire(self._db, seen, takeover=takeover):
-                    return self._session(Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown), crashed)
+                    return self._session(
+                        Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown), crashed
+                    )
             elif (left := deadline - time.monotonic()) <= 0:
                 raise leases.busy(id, seen)
             else:

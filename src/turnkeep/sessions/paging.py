@@ -12,7 +12,9 @@ def transcript(
     view: View, limit: int | None, before: str | None, after: str | None, branch: str | None, markers: bool
 ) -> list[Message]:
     if limit is not None and (type(limit) is not int or limit < 1):
-        raise InvalidInput(f"limit must be 1 or more, not {limit!r:.40}; leave it out for the whole transcript")
+        raise InvalidInput(
+            f"limit must be 1 or more, not {limit!r:.40}; leave it out for the whole transcript"
+        )
     spans = _spans(view, branch)
     wanted = clip(spans, _number(after, 0) + 1, _number(before, view.state.head + 1) - 1)
     view.log.damage = []

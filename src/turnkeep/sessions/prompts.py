@@ -21,7 +21,7 @@ def with_key(writer: Writer, key: str) -> Message | None:
 
 
 def add(writer: Writer, messages: Sequence[Message], also: Step | None = None) -> list[Message]:
-    """Append `messages`, all or nothing. One whose key is known is not added: the first comes back instead."""
+    """Append `messages`, all or nothing. For a known key, the first message comes back instead."""
     with writer.lock:
         writer.sync()
         writer.check_lease()

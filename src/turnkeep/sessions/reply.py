@@ -1,6 +1,7 @@
 """Records a model's reply as it streams in."""
 
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
@@ -84,7 +85,7 @@ class Reply:
 
     def _take(self, deltas: list[Delta]) -> None:
         self._writer.check_lease()
-        deltas = [kept for delta in deltas if (kept := self._to_keep(delta))]
+        deltas = [PutHead(self._stamped(d.head), d.done) if isinstance(d, PutHead) else d for d in deltas]
         if not deltas:
             return
         size = sum(len(delta.text) for delta in deltas if isinstance(delta, AddText))
@@ -92,7 +93,7 @@ class Reply:
             raise LimitExceeded(f"a reply is past the limit of {MAX_MESSAGE_BYTES // 4:,} characters; end it")
         self._bytes += size
         self._draft.apply(deltas)
-        self._unsaved += deltas
+        self._unsaved += deltas if self._writer.scope.keep_reasoning else self._storable(deltas)
         window = self._writer.scope.delta_window
         if not window or self._behind:
             self._save()
@@ -101,12 +102,14 @@ class Reply:
             self._timer.daemon = True
             self._timer.start()
 
-    def _to_keep(self, delta: Delta) -> Delta | None:
-        if isinstance(delta, PutHead):
-            return PutHead(self._stamped(delta.head), delta.done)
-        if isinstance(delta, PutPart) and isinstance(delta.part, Reasoning) and not self._writer.scope.keep_reasoning:
-            self._withheld.add(delta.index)
-        return None if delta.index in self._withheld else delta
+    def _storable(self, deltas: list[Delta]) -> Iterator[Delta]:
+        """Without reasoning, if none is to be kept. A blank marks its place, for the format to remove."""
+        for delta in deltas:
+            if isinstance(delta, PutPart) and isinstance(delta.part, Reasoning):
+                self._withheld.add(delta.index)
+                yield PutPart(delta.index, Reasoning(""))
+            elif isinstance(delta, PutHead) or delta.index not in self._withheld:
+                yield delta
 
     def _stamped(self, head: Message) -> Message:
         named = head.origin.model if head.origin else ""

@@ -98,7 +98,9 @@ class Session(SessionReader):
         """Make the newest branch that holds this message the active one."""
         branching.switch(self._writer, message_id)
 
-    def fork(self, *, before: str | None = None, key: str | None = None, input: Content | None = None) -> "Session":
+    def fork(
+        self, *, before: str | None = None, key: str | None = None, input: Content | None = None
+    ) -> "Session":
         """A new session that shares the history before that prompt (default: all). See `Store.fork`."""
         return self._fork(self.id, before=before, key=key, input=input)
 

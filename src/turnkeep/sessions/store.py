@@ -52,7 +52,9 @@ def open(
         raise InvalidInput("lease_seconds must be above 0")
     _seconds(delta_window or 0, "delta_window")
     namespace = _namespace(namespace)
-    db = open_database(target, Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds), progress)
+    db = open_database(
+        target, Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds), progress
+    )
     if delta_window is None:
         delta_window = POSTGRES_DELTA_WINDOW if db.dialect == "postgresql" else 0
     return Store(Scope(db, namespace, delta_window, keep_reasoning), OpenSessions(), owns_database=True)
@@ -68,7 +70,9 @@ class Store:
 
     def namespace(self, name: str) -> "Store":
         """A view for one tenant, on the same connections. It sees nothing of another."""
-        return Store(self._scope._replace(namespace=_namespace(name)), self._open_sessions, owns_database=False)
+        return Store(
+            self._scope._replace(namespace=_namespace(name)), self._open_sessions, owns_database=False
+        )
 
     def create(
         self,

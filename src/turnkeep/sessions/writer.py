@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from turnkeep import providers
 from turnkeep.history.pairing import Pairing
 from turnkeep.history.transcript import title_from
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, StorageError
-from turnkeep.model.messages import Message, Reasoning, ToolResult
+from turnkeep.model.messages import Message, ToolResult
 from turnkeep.sessions.view import Scope, View
 from turnkeep.storage import appending, catalog, codec, leases, streams
 from turnkeep.storage.catalog import State
@@ -98,7 +99,7 @@ class Writer(View):
         self.check_lease()
         if self.interrupt_reply:
             raise InvalidState(
-                "a reply is being recorded; let its `with` block end first, or queue input with session.inputs",
+                "a reply is being recorded; let its `with` block end, or queue input with session.inputs",
                 code="reply_in_progress",
             )
 
@@ -114,7 +115,7 @@ class Writer(View):
                     )
 
     def stamp(self, entries: Sequence[Entry]) -> None:
-        """Give new messages their id and time, and tie their results to calls. Stamped ones are left."""
+        """Give each message that has no id one, and a time, and tie its results to calls."""
         pairing = None
         for number, entry in enumerate(entries, self.state.head + 1):
             message = entry.summary if isinstance(entry, Boundary) else entry
@@ -151,7 +152,10 @@ class Writer(View):
                     self._describe(tx, state, stored)
                 if also is not None:
                     also(tx)
-                if state.head - state.sealed >= SEGMENT_ENTRIES or self._loose_bytes >= appending.SEGMENT_BYTES:
+                if (
+                    state.head - state.sealed >= SEGMENT_ENTRIES
+                    or self._loose_bytes >= appending.SEGMENT_BYTES
+                ):
                     state.sealed = appending.seal(tx, state.log, state.sealed)
                 return state
 
@@ -213,13 +217,15 @@ class Writer(View):
 
     def _filtered(self, entry: Entry) -> Entry:
         if not self.scope.keep_reasoning and isinstance(entry, Message):
-            return replace(entry, parts=[part for part in entry.parts if not isinstance(part, Reasoning)])
+            return providers.without_reasoning(entry)
         return entry
 
     def _describe(self, tx: Transaction, state: State, entries: Sequence[Entry]) -> None:
         """Keep the columns that summarise the log in step with it."""
         if not state.listed or state.untitled:
-            prompt = next((entry for entry in entries if isinstance(entry, Message) and entry.is_prompt), None)
+            prompt = next(
+                (entry for entry in entries if isinstance(entry, Message) and entry.is_prompt), None
+            )
             title = title_from(prompt) if prompt and state.untitled else ""
             if title or (not state.listed and any(isinstance(entry, Message) for entry in entries)):
                 leases.set_listed(tx, state.log, title)

@@ -24,7 +24,12 @@ _INSERT = "INSERT INTO entries VALUES (?, ?, ?)"
 
 
 def append(
-    tx: Transaction, namespace: str, log: int, first: int, entries: Sequence[Entry], encoded: Sequence[Encoded]
+    tx: Transaction,
+    namespace: str,
+    log: int,
+    first: int,
+    entries: Sequence[Entry],
+    encoded: Sequence[Encoded],
 ) -> None:
     """Insert entries numbered from `first`, with their blobs, jumps and marks."""
     if len(encoded) < _PACK_BATCHES_FROM:

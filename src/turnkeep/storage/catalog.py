@@ -9,7 +9,7 @@ import msgspec
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
 from turnkeep.storage.codec import Damaged, from_column, to_column
-from turnkeep.storage.database import Row, Source, Transaction
+from turnkeep.storage.database import Row, Source, Transaction, placeholders
 from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS
 
 ID_LENGTH = 24
@@ -52,11 +52,13 @@ class NewSession(msgspec.Struct, kw_only=True):
     updated_at: int = 0
 
 
+_FIRST = f"log * {2**NUMBER_BITS}"
 _STATE = (
-    "SELECT log, base, head, sealed, context_start, last_jump, revision, token, holder, expires_at - now_us(),"
-    " listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind, archived_at, deleted_at,"
-    " (SELECT count(*) FROM (SELECT 1 FROM deltas WHERE position"
-    f" BETWEEN log * {2**NUMBER_BITS} AND log * {2**NUMBER_BITS} + {MAX_NUMBER} LIMIT 1) AS one) FROM sessions"
+    "SELECT log, base, head, sealed, context_start, last_jump, revision, token, holder,"
+    " expires_at - now_us(), listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind,"
+    " archived_at, deleted_at, CASE WHEN EXISTS"
+    f" (SELECT 1 FROM deltas WHERE position BETWEEN {_FIRST} AND {_FIRST} + {MAX_NUMBER})"
+    " THEN 1 ELSE 0 END FROM sessions"
 )
 _INFO = (
     "SELECT log, id, title, title_source, directory, kind, parent_id, forked_from, created_at, updated_at,"
@@ -82,10 +84,12 @@ def _state(rows: list[Row]) -> State | None:
     return state
 
 
-def insert(tx: Transaction, namespace: str, new: NewSession, *, parent_log: int | None = None, base: int = 0) -> int:
+def insert(
+    tx: Transaction, namespace: str, new: NewSession, *, parent_log: int | None = None, base: int = 0
+) -> int:
     """Add a session and its log, and return the log's id. Fails with `Conflict` if the id is taken."""
-    sql = "INSERT INTO logs (uid, namespace, parent, base) VALUES (?, ?, ?, ?) RETURNING log"
-    [(log, now)] = tx.query(sql + ", now_us()", os.urandom(16), namespace, parent_log, base)
+    sql = "INSERT INTO logs (uid, namespace, parent, base) VALUES (?, ?, ?, ?) RETURNING log, now_us()"
+    [(log, now)] = tx.query(sql, os.urandom(16), namespace, parent_log, base)
     values: dict[str, Any] = {
         name: to_column(value) if isinstance(value, str) else value
         for name, value in msgspec.structs.asdict(new).items()
@@ -93,10 +97,8 @@ def insert(tx: Transaction, namespace: str, new: NewSession, *, parent_log: int 
     values["created_at"], values["updated_at"] = new.created_at or now, new.updated_at or now
     # Any of the inherited entries may be a jump.
     values.update(log=log, namespace=namespace, base=base, head=base, sealed=base, last_jump=base)
-    tx.require(
-        f"INSERT INTO sessions ({', '.join(values)}) VALUES ({', '.join('?' * len(values))}) ON CONFLICT DO NOTHING",
-        *values.values(),
-    )
+    columns, marks = ", ".join(values), placeholders(list(values))
+    tx.require(f"INSERT INTO sessions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values.values())
     return int(log)
 
 
@@ -159,7 +161,9 @@ def page(
 
 def _parse_cursor(cursor: str) -> list[int]:
     fields = cursor.split(":") if isinstance(cursor, str) else []
-    if len(fields) != 2 or not all(field.removeprefix("-").isdecimal() and len(field) < 19 for field in fields):
+    if len(fields) != 2 or not all(
+        field.removeprefix("-").isdecimal() and len(field) < 19 for field in fields
+    ):
         raise InvalidInput(f"{cursor!r:.60} is no cursor; give the last session of a page, or its `cursor`")
     return [int(field) for field in fields]
 

@@ -7,7 +7,7 @@ enough to be blobs, take a slower road on which those leaves become extension ty
 import hashlib
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -174,11 +174,11 @@ def split_row(data: bytes, first: int) -> list[bytes]:
         raise Damaged(str(error)) from error
 
 
-def decode_row(data: bytes, first: int) -> list[Entry | Escaped | Damaged]:
+def decode_row(data: bytes, first: int) -> Sequence[Entry | Escaped | Damaged]:
     """The entries in a row. One that cannot be decoded does not take the others with it."""
     body = unframe(data, seed=first)
     try:
-        return _decode_entries(body)  # type: ignore[no-any-return]
+        return _decode_entries(body)
     except (ValueError, RecursionError, msgspec.DecodeError):
         return [_decode_or_damage(payload) for payload in split_row(data, first)]
 

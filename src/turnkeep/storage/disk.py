@@ -43,7 +43,10 @@ def create_private(path: str) -> None:
 
 def write(path: str, data: bytes, mode: int = 0o600) -> None:
     """Write a new file, through to the disk."""
-    with operation("write", path), open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with (
+        operation("write", path),
+        open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
+    ):
         file.write(data)
         file.flush()
         os.chmod(path, mode)

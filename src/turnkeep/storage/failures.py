@@ -11,7 +11,7 @@ _ADVICE = {
     "out_of_memory": "free some memory and try again",
     "corrupt": "run `turnkeep doctor` to see the damage and salvage the rest",
     "not_a_database": "give the path of a turnkeep store, or of a file that does not exist yet",
-    "foreign_database": "give turnkeep a file or schema of its own; `turnkeep import` reads other tools' data",
+    "foreign_database": "give turnkeep a file or schema of its own, or `turnkeep import` this one",
     "open_failed": "check the path",
     "lock_timeout": "another process is writing; try again, or open the store with a longer timeout",
     "checksum_mismatch": "the store was made by a modified build; open it with that build",

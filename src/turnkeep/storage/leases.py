@@ -66,7 +66,9 @@ def release(tx: Transaction, log: int, token: int) -> None:
 
 def fence(tx: Transaction, state: State) -> None:
     """Fail the transaction unless the writer holds the lease and its view of the log is current."""
-    tx.require(f"SELECT 1 FROM sessions {_FENCE} FOR UPDATE", state.log, state.token, state.head, state.revision)
+    tx.require(
+        f"SELECT 1 FROM sessions {_FENCE} FOR UPDATE", state.log, state.token, state.head, state.revision
+    )
 
 
 def advance(tx: Transaction, state: State, head: int, *, touch: bool) -> None:
@@ -82,7 +84,9 @@ def set_head(tx: Transaction, log: int, head: int) -> None:
 
 
 def set_branch(tx: Transaction, log: int, context_start: int, last_jump: int) -> None:
-    tx.run("UPDATE sessions SET context_start = ?, last_jump = ? WHERE log = ?", context_start, last_jump, log)
+    tx.run(
+        "UPDATE sessions SET context_start = ?, last_jump = ? WHERE log = ?", context_start, last_jump, log
+    )
 
 
 def set_listed(tx: Transaction, log: int, title: str) -> None:

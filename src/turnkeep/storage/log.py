@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from turnkeep.model.entries import Boundary, Damage, Entry, Note
@@ -51,7 +52,9 @@ def contains(spans: Sequence[Span], number: int) -> bool:
 
 
 def clip(spans: Sequence[Span], first: int, last: int = MAX_NUMBER) -> list[Span]:
-    return [(max(start, first), min(end, last)) for start, end in spans if max(start, first) <= min(end, last)]
+    return [
+        (max(start, first), min(end, last)) for start, end in spans if max(start, first) <= min(end, last)
+    ]
 
 
 class Log:
@@ -81,7 +84,7 @@ class Log:
             " SELECT log, base FROM line ORDER BY base",
             self.id,
         )
-        return [Piece(log, base + 1, end) for (log, base), (_, end) in zip(rows, rows[1:], strict=False)]
+        return [Piece(log, base + 1, end) for (log, base), (_, end) in pairwise(rows)]
 
     def branch(self, tip: int, floor: int = 1) -> list[Span]:
         """The entries from `floor` on that lead to `tip`, oldest first. Abandoned branches cost nothing."""
@@ -94,7 +97,8 @@ class Log:
                 " WHERE position = (SELECT max(position) FROM jumps WHERE position BETWEEN ? AND ?)"
                 " UNION ALL SELECT jumps.position, jumps.target FROM hops JOIN jumps ON jumps.position ="
                 " (SELECT max(position) FROM jumps WHERE position BETWEEN ? AND ? + hops.target)"
-                " AND jumps.position < hops.position) SELECT position, target FROM hops ORDER BY position DESC",
+                " AND jumps.position < hops.position)"
+                " SELECT position, target FROM hops ORDER BY position DESC",
                 *(position(log, first), position(log, tip), position(log, first), position(log, 0)),
             )
             for at, target in hops:
@@ -180,7 +184,11 @@ class Log:
             rows = self.source.query(
                 "SELECT position, size, data FROM entries"
                 " WHERE position BETWEEN ? AND ? AND position - size < ? ORDER BY position",
-                *(position(log, start), position(log, min(end + SEGMENT_ENTRIES, MAX_NUMBER)), position(log, end)),
+                *(
+                    position(log, start),
+                    position(log, min(end + SEGMENT_ENTRIES, MAX_NUMBER)),
+                    position(log, end),
+                ),
             )
             damage = Damaged("missing")
             for at, size, data in rows:
@@ -222,7 +230,7 @@ def first_number(at: int, size: object) -> int:
     """The number of the first entry in the row at this position."""
     if not isinstance(size, int) or not 1 <= size <= min(SEGMENT_ENTRIES, at & MAX_NUMBER):
         raise Damaged("impossible row size")
-    return (at & MAX_NUMBER) - size + 1
+    return int((at & MAX_NUMBER) - size + 1)
 
 
 def _near_each_other(spans: Sequence[Span]) -> list[list[Span]]:

@@ -141,7 +141,9 @@ class PostgresDatabase(Database):
             return
         if "password" in text or "authentication" in text or 'role "' in text:
             raise failure("authentication_failed", self.label, text)
-        raise failure("permission_denied" if "permission denied" in text else "connection_failed", self.label, text)
+        raise failure(
+            "permission_denied" if "permission denied" in text else "connection_failed", self.label, text
+        )
 
     def _start_pool(self) -> None:
         self._pid = os.getpid()
@@ -192,7 +194,10 @@ class PostgresDatabase(Database):
             pause = min(pause * 2, 0.1)
 
     def _give_back(self, connection: Connection) -> None:
-        if not connection.closed and connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        if (
+            not connection.closed
+            and connection.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE
+        ):
             try:
                 connection.rollback()
             except psycopg.Error:
@@ -200,7 +205,9 @@ class PostgresDatabase(Database):
         self._pool.putconn(connection)
 
     def query(self, sql: str, *params: Any) -> list[Row]:
-        return self._attempt(lambda connection: _Batch(self, connection, self._read_prelude).query(sql, *params))
+        return self._attempt(
+            lambda connection: _Batch(self, connection, self._read_prelude).query(sql, *params)
+        )
 
     def _transact(self, work: Callable[[Transaction], T], durable: bool) -> T:
         self._leave_parent()
@@ -230,7 +237,9 @@ class PostgresDatabase(Database):
             return self._attempt(transact)
         except StorageError as error:
             if in_doubt and error.code == "connection_failed":
-                raise failure("commit_unknown", self.label, "the connection was lost during a commit") from error
+                raise failure(
+                    "commit_unknown", self.label, "the connection was lost during a commit"
+                ) from error
             raise
         finally:
             self._receipts.append(receipt)
@@ -238,7 +247,8 @@ class PostgresDatabase(Database):
     def tables(self, source: Source) -> set[str]:
         rows = source.query(
             "SELECT c.relname, has_schema_privilege(n.oid, 'USAGE') FROM pg_class c"
-            " JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = ? AND c.relkind IN ('r', 'p', 'v')",
+            " JOIN pg_namespace n ON n.oid = c.relnamespace"
+            " WHERE n.nspname = ? AND c.relkind IN ('r', 'p', 'v')",
             self.schema,
         )
         if rows and not rows[0][1]:

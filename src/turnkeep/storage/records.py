@@ -19,7 +19,9 @@ class Records(Generic[T]):
         self._type = type
 
     def get(self, source: Source, key: str = "") -> T | None:
-        rows = source.query(f"SELECT data FROM records {_WHERE} AND key = ?", *self._owner, codec.to_column(key))
+        rows = source.query(
+            f"SELECT data FROM records {_WHERE} AND key = ?", *self._owner, codec.to_column(key)
+        )
         return codec.unpack(rows[0][0], self._type) if rows else None
 
     def items(self, source: Source) -> list[tuple[str, T]]:
@@ -29,7 +31,8 @@ class Records(Generic[T]):
     def put(self, tx: Transaction, key: str, value: T, rank: int = 0) -> None:
         tx.run(
             "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (log, namespace, kind, key) DO UPDATE SET rank = excluded.rank, data = excluded.data",
+            " ON CONFLICT (log, namespace, kind, key)"
+            " DO UPDATE SET rank = excluded.rank, data = excluded.data",
             *(*self._owner, codec.to_column(key), rank, codec.pack(value)),
         )
 

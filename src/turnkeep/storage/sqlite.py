@@ -80,7 +80,7 @@ class _Connection:
 
         raw.set_busy_handler(self.waiter)
         raw.set_wal_hook(note_wal_size)
-        raw.create_scalar_function("now_us", lambda: time.time_ns() // 1000, 0)
+        raw.create_scalar_function("now_us", lambda *_: time.time_ns() // 1000, 0)
         raw.create_scalar_function("greatest", max, 2, deterministic=True)  # type: ignore[arg-type]
 
     def run(self, sql: str, *params: Any) -> None:
@@ -243,7 +243,8 @@ class SqliteDatabase(Database):
         deadline, pause = time.monotonic() + self.settings.timeout, 0.002
         while True:  # changing the journal mode can report "busy" without waiting
             try:
-                return self.using(lambda connection: self._set_journal_mode(connection, mode))
+                self.using(lambda connection: self._set_journal_mode(connection, mode))
+                return
             except StorageError as error:
                 if error.code != "lock_timeout" or time.monotonic() >= deadline:
                     raise
@@ -289,7 +290,9 @@ class SqliteDatabase(Database):
             code = "corrupt"
         elif isinstance(error, MemoryError):
             code = "out_of_memory"
-        elif code == "io_error" and connection and code_of_errno(connection.raw.system_errno) == "storage_full":
+        elif (
+            code == "io_error" and connection and code_of_errno(connection.raw.system_errno) == "storage_full"
+        ):
             code = "storage_full"
         return failure(code, self.label, str(error) or type(error).__name__)
 

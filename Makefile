@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pinned.txt
+
+.PHONY: demo test lint bench pin
+
+demo: $(VENV)/.core
+	$(BIN)/turnkeep demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pin: $(VENV)/.dev
+	(head -n 1 requirements/pinned.txt; $(BIN)/python -m pip freeze --exclude-editable) > requirements/pinned.new
+	mv requirements/pinned.new requirements/pinned.txt
+
+$(VENV)/.core: pyproject.toml requirements/pinned.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "turnkeep needs Python 3.11 or later; set PYTHON")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.core requirements/dev.txt
+	$(INSTALL) --editable '.[all]' --requirement requirements/dev.txt
+	touch $@

@@ -1,0 +1,10 @@
+"""turnkeep for asyncio: the same API, with all that can touch the database awaited.
+
+Each call runs the one synchronous core on a worker thread. A cancelled task waits for its write to end
+first, so cancellation never leaves half of one.
+"""
+
+from turnkeep.aio.session import Reply, Session, SessionReader
+from turnkeep.aio.store import Store, open
+
+__all__ = ["Reply", "Session", "SessionReader", "Store", "open"]

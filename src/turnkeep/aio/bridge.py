@@ -1,0 +1,89 @@
+"""Runs the synchronous core off the event loop."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+S = TypeVar("S")
+
+
+@functools.cache
+def _threads(pid: int) -> ThreadPoolExecutor:
+    """Not the loop's own pool, which slow tools may fill. Threads start only as they are needed."""
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="turnkeep")
+
+
+async def off_loop(action: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+    """Run `action` to its end, even if the task is cancelled. Then nobody gets its result: `undo` does."""
+    future = asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), action)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        while not future.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+        if future.exception() is None and undo is not None:
+            await off_loop(lambda: undo(future.result()))
+        raise
+
+
+class Twin(Generic[S]):
+    """Wraps an object of the synchronous API, which `sync` gives back."""
+
+    def __init__(self, sync: S) -> None:
+        self.sync = sync
+
+    async def _run(self, action: Callable[[], T]) -> T:
+        return await off_loop(action)
+
+    def __repr__(self) -> str:
+        return f"<asynchronous {self.sync!r}>"
+
+
+def awaited(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """A `Twin`'s version of a synchronous method, with the same signature and documentation."""
+
+    @functools.wraps(method)
+    async def twin(self: Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(lambda: method(self.sync, *args, **kwargs))
+
+    return twin
+
+
+class _Closable(Protocol):
+    def close(self) -> Awaitable[None]: ...
+
+
+C = TypeVar("C", bound=_Closable)
+
+
+class Opening(Coroutine[Any, Any, C]):
+    """What `open`, `resume` and the like return: await it, or use it with `async with`."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, C]) -> None:
+        self._coroutine = coroutine
+
+    def __await__(self) -> Generator[Any, None, C]:
+        return self._coroutine.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    async def __aenter__(self) -> C:
+        self._opened = await self
+        return self._opened
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._opened.close()

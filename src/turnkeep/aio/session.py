@@ -1,0 +1,213 @@
+"""Sessions and replies for asyncio."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
+from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
+from turnkeep.providers import History
+from turnkeep.sessions import content, reader, reply, session
+from turnkeep.sessions.calls import key_of
+from turnkeep.sessions.compaction import Compaction
+from turnkeep.sessions.recovery import Recovery
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", bound=reader.SessionReader)
+S = TypeVar("S")
+
+
+class _Reading(Twin[R]):
+    """Properties cannot be awaited, so each awaited call brings them up to date on its thread."""
+
+    def __init__(self, sync: R) -> None:
+        super().__init__(sync)
+        self._look()
+
+    def _look(self) -> None:
+        self._needs_reply, self._open_calls = self.sync.needs_reply, self.sync.open_calls
+
+    async def _run(self, action: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
+        def act_and_look() -> T:
+            with self.sync._view.lock:
+                result = action()
+                self._look()
+                return result
+
+        return await off_loop(act_and_look, undo)
+
+    @property
+    def id(self) -> str:
+        return self.sync.id
+
+    @property
+    def needs_reply(self) -> bool:
+        """Whether the conversation ends in a prompt, a tool call or result, or an unfinished reply."""
+        return self._needs_reply
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """The calls with no result that the conversation has not moved past."""
+        return list(self._open_calls)
+
+    info = awaited(reader.SessionReader.info)
+    history = awaited(reader.SessionReader.history)
+    items = awaited(reader.SessionReader.items)
+    transcript = awaited(reader.SessionReader.transcript)
+    branches = awaited(reader.SessionReader.branches)
+    call = awaited(reader.SessionReader.call)
+
+    async def close(self) -> None:
+        await off_loop(self.sync.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class SessionReader(_Reading[reader.SessionReader]):
+    """The reading half of a session. `needs_reply` and `open_calls` are as of the last awaited call."""
+
+
+def opening(
+    method: Callable[Concatenate[S, P], session.Session],
+) -> Callable[Concatenate[Any, P], Opening["Session"]]:
+    """Like `awaited`, for a method that returns a session. A cancelled task keeps no lease."""
+
+    @functools.wraps(method)
+    def twin(self: Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> Opening["Session"]:
+        return Opening(opened(lambda: method(self.sync, *args, **kwargs)))
+
+    return twin
+
+
+def opened(take: Callable[[], session.Session]) -> Coroutine[Any, Any, "Session"]:
+    def take_and_load() -> Session:
+        taken = take()
+        try:
+            return Session(taken)
+        except BaseException:
+            taken.close()
+            raise
+
+    return off_loop(take_and_load, undo=lambda twin: twin.sync.close())
+
+
+class Session(_Reading[session.Session]):
+    """The one writer of a conversation."""
+
+    def __init__(self, sync: session.Session) -> None:
+        super().__init__(sync)
+        self._recovery = sync.recovery
+
+    @property
+    def recovery(self) -> Recovery:
+        """What this resume found: an interrupted reply, calls with an unknown outcome, damage."""
+        return self._recovery
+
+    add_user = awaited(session.Session.add_user)
+    append = awaited(session.Session.append)
+    start_tool = awaited(session.Session.start_tool)
+    finish_tool = awaited(session.Session.finish_tool)
+    hold_tool = awaited(session.Session.hold_tool)
+    deny_tool = awaited(session.Session.deny_tool)
+    pop = awaited(session.Session.pop)
+    rewind = awaited(session.Session.rewind)
+    redo = awaited(session.Session.redo)
+    switch = awaited(session.Session.switch)
+    clear_context = awaited(session.Session.clear_context)
+    evict = awaited(session.Session.evict)
+    unevict = awaited(session.Session.unevict)
+    fork = opening(session.Session.fork)
+
+    def reply(self, history: History) -> "Reply":
+        """An asynchronous context manager that records the model's answer to `history` as it comes."""
+        return Reply(self.sync.reply(history), self)
+
+    async def run_tool(
+        self, call: ToolCall | str, fn: Callable[..., Any], *, rerun: bool = False
+    ) -> ToolResult:
+        """Run `fn(**call.arguments)` at most once. A plain function runs on a thread.
+
+        Cancellation leaves the call unknown.
+        """
+        key, journal = key_of(call), self.sync._journal
+
+        def give_back(claimed: ToolCall | ToolResult) -> None:
+            if isinstance(claimed, ToolCall):
+                journal.abandon(key)
+
+        claimed = await self._run(lambda: journal.claim(key, fn, rerun), give_back)
+        if isinstance(claimed, ToolResult):
+            return claimed
+        try:
+            output, is_error = await _called(fn, claimed.arguments), False
+        except Exception as error:
+            output, is_error = content.described(error), True
+        except BaseException:
+            await self._run(lambda: journal.abandon(key))
+            raise
+        return await self._run(lambda: journal.complete(key, output, is_error))
+
+    async def compact(
+        self, summary: str | Callable[[], str | Awaitable[str]], *, keep_turns: int = 0
+    ) -> None:
+        """Start the model's context from `summary` and the last `keep_turns` turns."""
+        pending = await self._run(lambda: Compaction(self.sync._writer, keep_turns))
+        if callable(summary):
+            await self._run(pending.announce)
+            summary = await _called(summary, {})
+        await self._run(lambda: pending.finish(summary))
+
+
+async def _called(fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    if inspect.iscoroutinefunction(fn):
+        return await fn(**arguments)
+    output = await asyncio.to_thread(functools.partial(fn, **arguments))
+    return await output if inspect.isawaitable(output) else output
+
+
+class Reply(Twin[reply.Reply]):
+    """Records a reply. However the block ends, what came is kept; if it is not all, as interrupted."""
+
+    def __init__(self, sync: reply.Reply, owner: Session) -> None:
+        super().__init__(sync)
+        self._owner = owner
+
+    feed = awaited(reply.Reply.feed)
+    write = awaited(reply.Reply.write)
+
+    async def __aenter__(self) -> Self:
+        await self._owner._run(self.sync.__enter__, undo=lambda begun: begun.__exit__(None, None, None))
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await self._owner._run(lambda: self.sync.__exit__(kind, error, traceback))
+
+    @property
+    def message(self) -> Message | None:
+        return self.sync.message
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.sync.tool_calls
+
+    @property
+    def text(self) -> str:
+        return self.sync.text
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.sync.stop_reason
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.sync.usage

@@ -1,0 +1,79 @@
+"""The store for asyncio."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Self
+
+from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
+from turnkeep.aio.session import Session, SessionReader, opened, opening
+from turnkeep.model.errors import SessionBusy
+from turnkeep.sessions import session, store
+
+P = ParamSpec("P")
+
+_WAIT_STEP = 0.1
+
+
+def _waiting(
+    method: Callable[Concatenate[store.Store, P], session.Session],
+) -> Callable[Concatenate[Any, P], Opening[Session]]:
+    """Waits for a busy session in short steps, so that cancelling takes effect at once."""
+
+    async def resume(self: "Store", args: Any, kwargs: Any) -> Session:
+        wait = kwargs.get("wait", 0)
+        if not isinstance(wait, int | float) or not wait > 0:
+            return await opened(lambda: method(self.sync, *args, **kwargs))
+        deadline, once = time.monotonic() + wait, {**kwargs, "wait": 0}
+        while True:
+            try:
+                return await opened(lambda: method(self.sync, *args, **once))
+            except SessionBusy:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise
+            await asyncio.sleep(min(_WAIT_STEP, left))
+
+    @functools.wraps(method)
+    def twin(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> Opening[Session]:
+        return Opening(resume(self, args, kwargs))
+
+    return twin
+
+
+class Store(Twin[store.Store]):
+    """Get one from `turnkeep.aio.open`, or wrap a synchronous store: `Store(store)`."""
+
+    create = opening(store.Store.create)
+    resume = _waiting(store.Store.resume)
+    resume_latest = _waiting(store.Store.resume_latest)
+    fork = opening(store.Store.fork)
+    sessions = awaited(store.Store.sessions)
+    close = awaited(store.Store.close)
+
+    def namespace(self, name: str) -> "Store":
+        """A view for one tenant, on the same connections. It sees nothing of another."""
+        return Store(self.sync.namespace(name))
+
+    def read(self, id: str) -> Opening[SessionReader]:
+        """The reading half of a session: no lease and no writes, safe beside a live writer."""
+        return Opening(off_loop(lambda: SessionReader(self.sync.read(id))))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _opening_store(function: Callable[P, store.Store]) -> Callable[P, Opening[Store]]:
+    @functools.wraps(function)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> Opening[Store]:
+        return Opening(
+            off_loop(lambda: Store(function(*args, **kwargs)), undo=lambda made: made.sync.close())
+        )
+
+    return twin
+
+
+open = _opening_store(store.open)

@@ -1,0 +1,54 @@
+"""`turnkeep list`."""
+
+import os
+
+import click
+
+from turnkeep import SessionInfo
+from turnkeep.cli.output import local_time, one_line, print_json
+from turnkeep.cli.stores import open_for_reading
+
+
+@click.command("list")
+@click.option("--all", "everywhere", is_flag=True, help="Sessions of every directory.")
+@click.option("--subagents", is_flag=True, help="Include subagents' sessions.")
+@click.option(
+    "--limit", type=click.IntRange(min=0), default=50, metavar="N", help="At most N (default 50; 0: all)."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) -> None:
+    """List this directory's sessions, newest first.
+
+    \b
+    Examples:
+      turnkeep list
+      turnkeep list --all --limit 0 --json
+    """
+    sessions = open_for_reading().sessions(None if everywhere else os.curdir, limit, subagents=subagents)
+    if as_json:
+        print_json(sessions)
+    elif sessions:
+        print_table(sessions, directories=everywhere)
+    elif everywhere:
+        click.echo("No sessions yet. `turnkeep import` finds those of your other agents.", err=True)
+    else:
+        click.echo(
+            f"No sessions in {one_line(os.getcwd())}. `turnkeep list --all` looks everywhere.", err=True
+        )
+
+
+def print_table(sessions: list[SessionInfo], *, directories: bool) -> None:
+    rows = [["ID", "UPDATED", "TITLE", "DIRECTORY"]]
+    rows += [
+        [one_line(info.id), local_time(info.updated_at), _title(info), one_line(info.directory or "")]
+        for info in sessions
+    ]
+    rows = [row if directories else row[:-1] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    click.echo("\n".join([click.style(header, bold=True), *lines]))
+
+
+def _title(info: SessionInfo) -> str:
+    tags = {"pinned": info.pinned, "fork": info.forked_from, "subagent": info.parent}
+    return "".join(f"[{tag}] " for tag, applies in tags.items() if applies) + one_line(info.title or "", 60)

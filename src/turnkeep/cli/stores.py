@@ -1,0 +1,66 @@
+"""Opens the store that the command line names, and finds sessions and messages by a prefix."""
+
+from typing import Any
+
+import click
+
+import turnkeep
+from turnkeep import InvalidInput, NotFound, SessionNotFound, SessionReader, Store
+from turnkeep.storage import catalog
+
+_CANDIDATES_SHOWN = 8
+
+
+def target() -> str | None:
+    """The value of --db."""
+    db: str | None = click.get_current_context().find_root().params["db"]
+    return db
+
+
+def open_store(**options: Any) -> Store:
+    """The store, to be closed when the command ends."""
+    root = click.get_current_context().find_root()
+    return root.with_resource(turnkeep.open(target(), namespace=root.params["namespace"], **options))
+
+
+def open_for_reading() -> Store:
+    """Looking creates nothing: a store that is not there yet reads as empty."""
+    try:
+        return open_store(read_only=True)
+    except turnkeep.StorageError as error:
+        if error.code == "needs_migration":
+            return open_store()
+        if isinstance(error.__cause__, FileNotFoundError):
+            return click.get_current_context().with_resource(turnkeep.open(":memory:"))
+        raise
+
+
+def session_id(store: Store, prefix: str) -> str:
+    ids = catalog.ids_starting_with(store._db, store._scope.namespace, prefix, _CANDIDATES_SHOWN + 1)
+    if not ids or not prefix:
+        raise SessionNotFound(f"no session id starts with {prefix!r}; see `turnkeep list --all`")
+    return _only(prefix, ids, "sessions")
+
+
+def message_id(session: SessionReader, prefix: str) -> str:
+    """A whole message id, or just the number before its dash."""
+    number = prefix.partition("-")[0]
+    if prefix == number and number.isdecimal() and 0 < int(number) <= session._view.state.head:
+        entry = session._view.log.entry(int(number))
+        if isinstance(entry, turnkeep.Message):
+            return entry.id
+    elif "-" in prefix and number.isdecimal() and (whole := message_id(session, number)).startswith(prefix):
+        return whole
+    raise NotFound(f"session {session.id!r} has no message {prefix!r}; see `turnkeep show {session.id}`")
+
+
+def _only(prefix: str, candidates: list[str], what: str) -> str:
+    if prefix in candidates:
+        return prefix
+    if len(candidates) > 1:
+        more = ", …" if len(candidates) > _CANDIDATES_SHOWN else ""
+        listed = ", ".join(candidates[:_CANDIDATES_SHOWN]) + more
+        raise InvalidInput(
+            f"{prefix!r} fits several {what} ({listed}); give more of the id", code="ambiguous_id"
+        )
+    return candidates[0]

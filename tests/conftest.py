@@ -1,0 +1,95 @@
+import os
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import turnkeep
+from tests.support.postgres import Cluster, find_program
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def skip_or_fail(reason):
+    """A missing program skips its tests on a laptop, and fails them in CI."""
+    (pytest.fail if os.environ.get("TURNKEEP_TEST_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path_factory, monkeypatch):
+    """No test may reach the user's real store, configuration or API keys."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    for name in list(os.environ):
+        if name.startswith("XDG_") or name.endswith("_API_KEY") or name == "TURNKEEP_DB":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    if url := os.environ.get("TURNKEEP_TEST_POSTGRES"):
+        yield url
+        return
+    if not find_program("initdb"):
+        skip_or_fail("PostgreSQL is not installed, and TURNKEEP_TEST_POSTGRES is not set")
+    with Cluster() as cluster:
+        yield cluster.url
+
+
+@pytest.fixture
+def new_postgres_target(postgres_url):
+    """Makes URLs of empty schemas, which are dropped afterwards."""
+    import psycopg
+
+    schemas = []
+
+    def make():
+        schemas.append(f"test_{uuid.uuid4().hex}")
+        return f"{postgres_url}{'&' if '?' in postgres_url else '?'}schema={schemas[-1]}"
+
+    yield make
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        for schema in schemas:
+            connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_target(request, tmp_path):
+    """Makes the targets of new stores, on each database in turn."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("new_postgres_target")
+    return lambda: str(tmp_path / f"{uuid.uuid4().hex[:8]}.db")
+
+
+@pytest.fixture
+def target(new_target):
+    return new_target()
+
+
+@pytest.fixture
+def open_store(target):
+    """Opens `target` once more, with any options, and closes it afterwards."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(turnkeep.open(target, **options))
+
+
+@pytest.fixture
+def store(open_store):
+    return open_store()
+
+
+@pytest.fixture
+def session(store):
+    return store.create("s")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not (folder := os.environ.get("TURNKEEP_CORPUS")):
+        pytest.skip("TURNKEEP_CORPUS is not set")
+    return Path(folder)

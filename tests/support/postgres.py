@@ -1,0 +1,59 @@
+"""A temporary PostgreSQL cluster on loopback."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+
+
+def find_program(name):
+    debian = sorted(glob.glob(f"/usr/lib/postgresql/*/bin/{name}")) + glob.glob(f"/usr/sbin/{name}")
+    return shutil.which(name) or (debian[-1] if debian else None)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def unprivileged():
+    """Arguments for `subprocess`: PostgreSQL refuses to run as root."""
+    return {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+class Cluster:
+    def __init__(self, *, fsync=False):
+        self.folder = tempfile.mkdtemp(prefix="turnkeep-pg-")
+        if unprivileged():
+            shutil.chown(self.folder, "nobody")
+        self.data = os.path.join(self.folder, "data")
+        self.port = free_port()
+        self.url = f"postgresql://turnkeep@127.0.0.1:{self.port}/postgres"
+        self._options = (
+            f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+            f" -c max_connections=200 -c fsync={'on' if fsync else 'off'}"
+        )
+        self._run("initdb", "-U", "turnkeep", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+
+    def _run(self, program, *arguments, check=True):
+        command = [find_program(program), "-D", self.data, *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **unprivileged())
+        if check and done.returncode:
+            raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
+
+    def start(self):
+        self._run("pg_ctl", "start", "-w", "-l", os.path.join(self.folder, "log"), "-o", self._options)
+
+    def stop(self, mode="immediate"):
+        self._run("pg_ctl", "stop", "-w", "-m", mode)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._run("pg_ctl", "stop", "-w", "-m", "immediate", check=False)
+        shutil.rmtree(self.folder)
