@@ -34,7 +34,10 @@ class Quirks(Struct, frozen=True, kw_only=True):
     # Reasoning.
     replay_reasoning: bool = True
     reasoning_bound_to_prefix: bool = False
+    unsigned_reasoning: bool = False
     reasoning_last: bool = False
+    reasoning_needs_follower: bool = False
+    signed_calls: bool = False
     reasoning_required: bool = False
 
     # Media. A type that ends in "/" stands for its whole family.

@@ -25,7 +25,7 @@ class Target(Struct, frozen=True):
     model: str
     scope: str
     quirks: Quirks
-    can_replay: Callable[[Reasoning], bool]
+    has_own_form: Callable[[Reasoning], bool]  # whether enough is stored to write it in this format
     # Given what is left of a reply that lost its reasoning, removes whatever depended on it.
     detach: Callable[[list[Part]], list[Part]]
 
@@ -76,8 +76,8 @@ class Screening:
         if message.irregular:
             message = cleaned(replace(message, parts=parts, metadata=None), self._report, message)
             parts = message.parts
-        parts = [kept for part in parts if (kept := self._part(part, message))]
-        parts = self._without_stranded_reasoning(parts, message)
+        screened = [self._part(part, message) for part in parts]
+        parts = self._without_stranded_reasoning(self._close_gaps(screened, message), message)
         if not parts:
             self._report.add("empty_message", f"left out an empty {message.role} message", message)
             return None
@@ -104,7 +104,7 @@ class Screening:
             return "foreign_reasoning", f"from the model {origin.model}"
         if origin and origin.scope and target.scope and origin.scope != target.scope:
             return "foreign_reasoning", "from another account"
-        if not target.can_replay(part):
+        if not (part.signature or self._quirks.unsigned_reasoning) or not target.has_own_form(part):
             return "unsigned_reasoning", "that lacks its signature"
         if message.irregular and part.signature and printable(part.text) != part.text:
             return "lone_surrogate", "that is signed and holds half a Unicode character"
@@ -113,6 +113,22 @@ class Screening:
     def _without_reasoning(self, parts: list[Part], message: Message) -> list[Part]:
         rest: list[Part] = [part for part in parts if type(part) is not Reasoning]
         return self._target.detach(rest) if message.format in self._target.formats else rest
+
+    def _close_gaps(self, screened: list[Part | None], message: Message) -> list[Part]:
+        """Reasoning may depend on a neighbour that was just left out."""
+        parts = [part for part in screened if part]
+        kept = 0
+        for part in screened:
+            if part:
+                kept += 1
+            elif 0 < kept < len(parts) and type(parts[kept - 1]) is Reasoning:
+                if self._quirks.reasoning_needs_follower:
+                    kept = 0
+                elif type(parts[kept]) is not Reasoning or self._quirks.unsigned_reasoning:
+                    continue
+                self._report.add("stranded_reasoning", "left out reasoning that lost its neighbour", message)
+                return parts[:kept] + self._without_reasoning(parts[kept:], message)
+        return parts
 
     def _without_stranded_reasoning(self, parts: list[Part], message: Message) -> list[Part]:
         end = len(parts)

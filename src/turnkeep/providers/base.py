@@ -13,13 +13,24 @@ from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.deltas import Delta, PutHead, PutPart
 from turnkeep.model.errors import InvalidInput
-from turnkeep.model.messages import Message, Opaque, Part, Reasoning, ToolCall
+from turnkeep.model.messages import Message, Opaque, Part, Reasoning, ToolCall, ToolResult
 from turnkeep.model.values import from_json, plain, to_json
 from turnkeep.providers.shapes import Json, Malformed
 
 ModelQuirks = tuple[tuple[str, Json], ...]
 
 strict_json = msgspec.json.Decoder().decode
+
+
+class Setting(msgspec.Struct):
+    """What a format's own rules may depend on."""
+
+    quirks: Quirks
+    report: Report
+    tools: list[Json]
+    has_opaque: bool
+    # The entry from which every turn has been the current one of a request in this format.
+    live_from: int
 
 
 class Renderer(ABC):
@@ -56,6 +67,19 @@ class Renderer(ABC):
             return strict_json(text)
         except (msgspec.DecodeError, UnicodeError):
             return self.copy(from_json(text), message)
+
+    def json_or_text(self, text: str, message: Message) -> Any:
+        """Text that was stored as JSON. An eviction or a redaction may have left something else."""
+        try:
+            return self.json_value(text, message)
+        except ValueError:
+            return text
+
+    def joins_round(self, message: Message) -> bool:
+        """Whether the message's results belong in the one message that holds its round's earlier ones."""
+        if message.role == "assistant" or (self.report is None and message.format in self.formats):
+            return False
+        return type(message.parts[0]) is ToolResult
 
     def arguments_text(self, call: ToolCall, message: Message) -> str:
         """A call's arguments as text, which some hosts parse strictly."""
@@ -96,7 +120,7 @@ class StreamFolder(ABC):
         value = self.unwrap(event)
         if self.format.is_response(value):
             try:
-                return self.whole(self.format.parse(value))
+                return self.whole(self.format.parse(plain(value)), value)
             except Malformed as error:
                 raise InvalidInput(f"the response's {error.field} {error.problem}") from None
         try:
@@ -105,14 +129,14 @@ class StreamFolder(ABC):
             return []
 
     def unwrap(self, event: Any) -> Json:
-        value: Json = plain(event)
+        value: Json = self.format.copy_of(event)
         return value
 
     @abstractmethod
     def fold(self, event: Json) -> list[Delta]:
         """Raises `Malformed`, before any change of state, for an event to pass over."""
 
-    def whole(self, message: Message) -> list[Delta]:
+    def whole(self, message: Message, response: Json) -> list[Delta]:
         """The deltas of a finished reply. They replace whatever was streamed of it."""
         parts = [PutPart(index, part) for index, part in enumerate(message.parts)]
         return [*parts, PutHead(replace(message, parts=[], fragment=False), done=True)]
@@ -143,6 +167,10 @@ class Format(ABC):
                 quirks = replace(quirks, **changes)
         return quirks
 
+    def copy_of(self, item: Any) -> Any:
+        """A private, plain copy of a caller's message, response or event."""
+        return plain(item)
+
     @abstractmethod
     def parse(self, item: Json) -> Message:
         """One message or whole response, from a private copy. Raises `Malformed`."""
@@ -163,8 +191,8 @@ class Format(ABC):
         """Definitions for a request that has none, if the provider cannot do without."""
         return []
 
-    def can_replay(self, reasoning: Reasoning) -> bool:
-        return bool(reasoning.signature)
+    def has_own_form(self, reasoning: Reasoning) -> bool:
+        return True
 
     def detach(self, parts: list[Part]) -> list[Part]:
         """Remove from a reply's other parts whatever is valid only beside its reasoning."""
@@ -174,8 +202,8 @@ class Format(ABC):
         rest: list[Part] = [part for part in message.parts if type(part) is not Reasoning]
         return replace(message, parts=self.detach(rest) if message.format in self.formats else rest)
 
-    def vet_opaque(self, messages: list[Message], tools: list[Json], report: Report) -> list[Message]:
-        """Apply the provider's rules for its own opaque blocks. No message may come back empty."""
+    def vet(self, messages: list[Message], setting: Setting) -> list[Message]:
+        """Apply the rules that only this provider has. No message may come back empty."""
         return messages
 
     def objection_to_ending(self, last: Message, quirks: Quirks) -> str | None:

@@ -8,7 +8,6 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.providers.shapes import Json
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
-DECLARATION_KEYS = ("function_declarations", "functionDeclarations")
 
 
 class Function(Struct):
@@ -25,7 +24,9 @@ class Function(Struct):
 
 def functions_of(tool: Json) -> list[Function]:
     """The functions in a definition of any shape."""
-    for key in DECLARATION_KEYS:
+    if type(tool.get("tools")) is list:  # Bedrock's toolConfig
+        return [_function(one.get("toolSpec") if type(one) is dict else one) for one in tool["tools"]]
+    for key in ("function_declarations", "functionDeclarations"):
         if type(tool.get(key)) is list:
             return [_function(one) for one in tool[key]]
     if tool.get("type", "function") not in ("function", "custom"):

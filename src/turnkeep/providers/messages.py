@@ -13,7 +13,6 @@ from turnkeep.history.repairs import Repair
 from turnkeep.history.rounds import join_fragments
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from turnkeep.model.values import plain
 from turnkeep.providers.base import StreamFolder
 from turnkeep.providers.options import HistoryOptions
 from turnkeep.providers.registry import FORMATS, format_named
@@ -33,7 +32,7 @@ def parse(messages: Iterable[Any], format: str) -> list[Message]:
     parsed: list[Message] = []
     for item in messages:
         try:
-            value = plain(item)
+            value = source.copy_of(item)
             if type(value) is not dict:
                 raise Malformed("", "an object", value)
             parsed.append(source.parse(value))
@@ -48,8 +47,7 @@ def parse(messages: Iterable[Any], format: str) -> list[Message]:
 def items(messages: list[Message], format: str) -> list[dict[str, Any]]:
     """The messages with no repair: as given if they came in this format, else plainly converted."""
     target = format_named(format)
-    if format != "openai-responses":
-        messages = join_fragments(messages)
+    messages = join_fragments(messages)
     portable = [message if message.format in target.formats else _portable(message) for message in messages]
     kept = [message for message in portable if message.parts or message.format in target.formats]
     return target.renderer(target, target.default_quirks, None).render(kept)

@@ -13,13 +13,14 @@ from turnkeep.history.rounds import Rounds, join_fragments
 from turnkeep.history.safety import FAITHFUL, Safety, simplified, with_tools_as_text
 from turnkeep.history.screening import Screening, Target
 from turnkeep.history.tokens import estimate_tokens
+from turnkeep.model.entries import number_of
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message, Reasoning, Text
 from turnkeep.model.values import plain, to_json
-from turnkeep.providers.base import Format, Renderer
+from turnkeep.providers.base import Format, Renderer, Setting
 from turnkeep.providers.definitions import system_blocks, system_text
 from turnkeep.providers.options import HistoryOptions, overridden
-from turnkeep.providers.sent import checksum
+from turnkeep.providers.sent import SentRequest, checksum
 from turnkeep.providers.shapes import Json
 
 _MEDIA_RULES = ("media_limit", "image_converted", "unsupported_media")
@@ -34,7 +35,14 @@ def fingerprint(sums: bytes) -> bytes:
 class Plan:
     """Holds nothing that the caller can reach, so it can be rendered again after they changed a request."""
 
-    def __init__(self, context: Context, format: Format, options: HistoryOptions, safety: Safety) -> None:
+    def __init__(
+        self,
+        context: Context,
+        format: Format,
+        options: HistoryOptions,
+        last: SentRequest | None,
+        safety: Safety,
+    ) -> None:
         self.format = format
         self.report = Report()
         self.model: str = plain(options.get("model") or "")
@@ -42,6 +50,17 @@ class Plan:
         self.quirks = overridden(format.quirks(self.model), options.get("quirks"))
         self.continuation: Message | None = None
         self.window: Any = None
+        prompt = next(
+            (
+                message
+                for message in reversed(context.messages)
+                if message.role == "user" and message.is_prompt
+            ),
+            None,
+        )
+        self.live_from = number_of(prompt.id) if prompt else 0
+        if last and last.format == format.name:
+            self.live_from = min(self.live_from, last.live_from)
         self._system = system_blocks(self._own_copy(options.get("system") or []))
         self._tools = self._tool_list(self._own_copy(options.get("tools") or []))
 
@@ -91,7 +110,7 @@ class Plan:
         format, quirks, report = self.format, self.quirks, self.report
         issuers = format.formats.union(format.aliases)
         target = Target(
-            format.formats, issuers, self.model, self.scope, quirks, format.can_replay, format.detach
+            format.formats, issuers, self.model, self.scope, quirks, format.has_own_form, format.detach
         )
         screening = Screening(target, report)
         messages = Rounds(target, report).run(screening.run(given))
@@ -110,8 +129,8 @@ class Plan:
             if objection:
                 report.add("continue_turn", f"added a user turn: {objection}", messages[-1])
                 messages.append(self._continue())
-        if screening.has_opaque:
-            messages = format.vet_opaque(messages, self._tools, report)
+        setting = Setting(quirks, report, self._tools, screening.has_opaque, self.live_from)
+        messages = format.vet(messages, setting)
         return self._with_opening(opening, messages)
 
     def _continue(self) -> Message:

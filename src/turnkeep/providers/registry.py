@@ -9,6 +9,9 @@ from turnkeep.providers.base import Format
 _CLASSES = {
     "anthropic": "anthropic:Anthropic",
     "openai-chat": "chat:OpenAIChat",
+    "openai-responses": "responses:OpenAIResponses",
+    "gemini": "gemini:Gemini",
+    "bedrock": "bedrock:Bedrock",
     "mistral": "chat:Mistral",
     "deepseek": "chat:DeepSeek",
     "kimi": "chat:Kimi",

@@ -43,7 +43,7 @@ class History:
         self._options = options
         self._last = last
         self._safety = safety
-        self._plan = Plan(self._context, format, options, safety)
+        self._plan = Plan(self._context, format, options, last, safety)
         self._continuation: Message | None = self._plan.continuation
         self.format: str = format.name
         self.request: dict[str, Any] = self._plan.render()
@@ -109,6 +109,7 @@ class History:
             quirks=checksum(plan.quirks),
             window=checksum(plan.window) if plan.window else b"",
             media=checksum(plan.media_repairs()),
+            live_from=plan.live_from,
         )
 
     def _sent(self) -> SentRequest:

@@ -33,6 +33,7 @@ class SentRequest(Struct, array_like=True, frozen=True):
     quirks: bytes = b""
     window: bytes = b""  # empty if nothing was cut
     media: bytes = b""  # of the repairs made for media limits
+    live_from: int = 0
 
 
 class Divergence(Struct, frozen=True):

@@ -105,6 +105,17 @@ def from_base64(text: str) -> tuple[bytes | None, str]:
     return data, "" if to_base64(data) == text else text
 
 
+def binary(source: Json, key: str, parent: str = "") -> tuple[bytes | None, bytes | str]:
+    """A field that holds bytes or base64, and what the skeleton keeps: a blank of the same type."""
+    value = source.get(key)
+    return (value, b"") if type(value) is bytes else from_base64(need(source, key, str, parent))
+
+
+def held_elsewhere(name: str) -> str:
+    """What stands in for a file that only one provider can fetch."""
+    return f"[Attachment {name or 'file'} is not shown: another provider holds it.]"
+
+
 def file_at(url: str, guess: str) -> tuple[File, str]:
     """The file that a URL names or holds, and what the skeleton must keep of the URL."""
     header, separator, payload = url.partition(";base64,")

@@ -1,12 +1,11 @@
 """Anthropic Messages."""
 
 from turnkeep.history.quirks import WEB_IMAGES, Quirks
-from turnkeep.history.repairs import Report
 from turnkeep.model.messages import Message
 from turnkeep.providers.anthropic import parsing, server_tools
 from turnkeep.providers.anthropic.rendering import AnthropicRenderer
 from turnkeep.providers.anthropic.streaming import AnthropicFolder
-from turnkeep.providers.base import Format, ModelQuirks
+from turnkeep.providers.base import Format, ModelQuirks, Setting
 from turnkeep.providers.definitions import functions_of
 from turnkeep.providers.shapes import Json
 
@@ -56,8 +55,10 @@ class Anthropic(Format):
                 own += [function.declared("input_schema") for function in functions_of(tool)]
         return {"tools": own}
 
-    def vet_opaque(self, messages: list[Message], tools: list[Json], report: Report) -> list[Message]:
-        return server_tools.paired(messages, tools, report)
+    def vet(self, messages: list[Message], setting: Setting) -> list[Message]:
+        return (
+            server_tools.paired(messages, setting.tools, setting.report) if setting.has_opaque else messages
+        )
 
     def objection_to_ending(self, last: Message, quirks: Quirks) -> str | None:
         if last.paused and not last.interrupted and last.format == self.name:

@@ -22,6 +22,7 @@ from turnkeep.providers.shapes import (
     count,
     each,
     from_base64,
+    held_elsewhere,
     json_text,
     label,
     need,
@@ -133,7 +134,7 @@ def _media(block: Json, source: Json) -> File | Opaque:
         media_type = "image/*" if block["type"] == "image" else "application/pdf"
         return File(media_type, None, name, need(source, "url", str, "source"), block)
     if kind not in ("base64", "text"):
-        return Opaque(block, f"[Attachment {name or block['type']} is not shown: another provider holds it.]")
+        return Opaque(block, held_elsewhere(name or block["type"]))
     media_type, text = need(source, "media_type", str, "source"), need(source, "data", str, "source")
     data, kept = from_base64(text) if kind == "base64" else (text.encode("utf-8", "surrogatepass"), "")
     return File(media_type, data, name, wire={**block, "source": {**source, "data": kept}})

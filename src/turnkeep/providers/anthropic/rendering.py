@@ -43,7 +43,7 @@ class AnthropicRenderer(Renderer):
                 else:
                     blocks.append(self._block(part, message))
             role = message.role
-            if results is not None and self._joins_round(message):
+            if results is not None and self.joins_round(message):
                 results += blocks
             else:
                 results = blocks
@@ -54,11 +54,6 @@ class AnthropicRenderer(Renderer):
             if role != "tool":
                 results = None
         return out
-
-    def _joins_round(self, message: Message) -> bool:
-        if message.role == "assistant" or (self.report is None and message.format in self.formats):
-            return False
-        return type(message.parts[0]) is ToolResult
 
     def _as_given(self, message: Message, blocks: list[Json]) -> Json:
         role = "user" if message.role == "tool" else message.role

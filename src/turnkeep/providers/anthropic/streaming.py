@@ -37,7 +37,7 @@ class AnthropicFolder(StreamFolder):
         if kind == "content_block_start":
             return self._start(need(event, "index", int), need(event, "content_block", dict))
         if kind == "content_block_stop":
-            return self._stop(need(event, "index", int))
+            return self._stop(need(event, "index", int), event.get("incomplete") is True)
         if kind == "message_start":
             response = need(event, "message", dict)
             parts = each(response.get("content") or [], "content", parse_block)
@@ -100,10 +100,13 @@ class AnthropicFolder(StreamFolder):
         self._changed.add(index)
         return []
 
-    def _stop(self, index: int) -> list[Delta]:
+    def _stop(self, index: int, incomplete: bool) -> list[Delta]:
         block = self._blocks.get(index)
         if block is None:
             return []
+        if block["type"] == "tool_use" and incomplete:  # not to be run, even if its arguments look whole
+            raw = "".join(self._pieces[index]).rstrip().removesuffix("}")
+            return [PutPart(index, replace(parse_block(block), raw_arguments=raw, complete=False))]
         if block["type"] == "tool_use":
             if not self._pieces[index] and isinstance(call := parse_block(block), ToolCall):
                 self._empty_call = (index, call)

@@ -5,7 +5,7 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from turnkeep.history.quirks import WEB_IMAGES, Quirks
-from turnkeep.model.messages import Message, Reasoning
+from turnkeep.model.messages import Message
 from turnkeep.providers.base import Format, ModelQuirks
 from turnkeep.providers.chat import parsing
 from turnkeep.providers.chat.rendering import ChatRenderer
@@ -16,6 +16,7 @@ from turnkeep.providers.shapes import Json
 _CHAT = Quirks(
     id_pattern=r"(?s).{1,40}",
     blank_text=True,
+    unsigned_reasoning=True,
     system_first=True,
     system_later=True,
     assistant_first=True,
@@ -56,9 +57,6 @@ class OpenAIChat(Format):
                     {"type": "function", "function": one.declared("parameters")} for one in functions_of(tool)
                 ]
         return {"tools": own}
-
-    def can_replay(self, reasoning: Reasoning) -> bool:
-        return True
 
 
 class Mistral(OpenAIChat):

@@ -26,6 +26,7 @@ from turnkeep.providers.shapes import (
     each,
     file_at,
     from_base64,
+    held_elsewhere,
     json_text,
     label,
     need,
@@ -179,7 +180,7 @@ def _content(part: Json) -> Text | File | Opaque:
     source = need(part, kind, dict)
     name = label(source, "filename") or None
     if not label(source, "file_data").startswith("data:"):
-        return Opaque(part, f"[Attachment {name or 'file'} is not shown: another provider holds it.]")
+        return Opaque(part, held_elsewhere(name or ""))
     file, kept = file_at(source["file_data"], "application/octet-stream")
     file.name, file.wire = name, {**part, kind: {**source, "file_data": kept}}
     return file

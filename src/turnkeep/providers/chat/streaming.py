@@ -67,9 +67,9 @@ class ChatFolder(StreamFolder):
                 return super().unwrap(inner)
         return super().unwrap(event)
 
-    def whole(self, message: Message) -> list[Delta]:
+    def whole(self, message: Message, response: Json) -> list[Delta]:
         if not self._opened and not self._calls:
-            return super().whole(message)
+            return super().whole(message, response)
         # The reply was streamed, in other places than these parts would take. Only its end is news.
         head = replace(self._head, usage=message.usage or self._head.usage, stop_reason=message.stop_reason)
         return [PutHead(head, done=True)]

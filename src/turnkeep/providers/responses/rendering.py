@@ -1,0 +1,144 @@
+"""Neutral messages to Responses items."""
+
+from typing import Any
+
+from turnkeep.history.quirks import Quirks
+from turnkeep.history.repairs import Report
+from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from turnkeep.providers.base import Format, Renderer
+from turnkeep.providers.responses.item_rules import is_legal_id
+from turnkeep.providers.shapes import Json, label, url_of
+
+
+class ResponsesRenderer(Renderer):
+    def __init__(self, format: Format, quirks: Quirks, report: Report | None) -> None:
+        super().__init__(format, quirks, report)
+        self._custom_calls: set[str] = set()
+        self._input_ids: set[str] = set()
+
+    def render(self, messages: list[Message]) -> list[Json]:
+        out: list[Json] = []
+        for message in messages:
+            out += self._reply(message) if message.role == "assistant" else self._inputs(message)
+        return out
+
+    def _wire(self, part: Part, message: Message) -> Json:
+        wire = part.data if isinstance(part, Opaque) else part.wire
+        if wire is None or message.format not in self.formats:
+            return {}
+        copy: Json = self.copy(wire, message)
+        return copy
+
+    def _reply(self, message: Message) -> list[Json]:
+        items: list[Json] = []
+        for part in message.parts:
+            wire = self._wire(part, message)
+            if isinstance(part, ToolCall):
+                items.append(self._call(part, wire, message))
+            elif isinstance(part, Reasoning):
+                items.append(self._reasoning(part, wire, message))
+            elif "part" in wire:
+                self._add_output(items, part, wire)
+            elif isinstance(part, Opaque):
+                items.append(wire["item"])
+            elif isinstance(part, Text):
+                item = wire.get("item") or {"role": "assistant", "content": ""}
+                items.append({**item, "content": part.text} if item["content"] == "" else item)
+        return items
+
+    def _add_output(self, items: list[Json], part: Part, wire: Json) -> None:
+        content = wire["part"]
+        if isinstance(part, Text):
+            content["refusal" if content["type"] == "refusal" else "text"] = part.text
+        if self.report is not None:
+            content.pop("parsed", None)  # added by the SDK's helpers
+            if content["type"] in ("input_text", "text"):
+                content |= {"type": "output_text", "annotations": []}
+                self.note("part_type", "sent an assistant's text as output_text")
+        if not (wire["position"] and items and {**items[-1], "content": []} == wire["item"]):
+            items.append(wire["item"])
+        items[-1]["content"].append(content)
+
+    def _call(self, call: ToolCall, item: Json, message: Message) -> Json:
+        item = item or {"type": "function_call"}
+        item |= {"call_id": call.id, "name": call.name}
+        if item["type"] == "custom_tool_call":
+            self._custom_calls.add(call.id)
+            return {**item, "input": call.arguments.get("input", "")}
+        if self.report is not None:
+            item.pop("parsed_arguments", None)  # added by the SDK's helpers
+        return {**item, "arguments": self.arguments_text(call, message)}
+
+    def _reasoning(self, reasoning: Reasoning, item: Json, message: Message) -> Json:
+        if reasoning.signature:
+            item["encrypted_content"] = reasoning.signature
+        for entry in [*(item.get("summary") or ()), *(item.get("content") or ())]:
+            if type(entry) is dict and entry.get("text", "") is None:
+                entry["text"] = reasoning.text
+        if item.get("summary") is None and self.report is not None:
+            item["summary"] = []
+            self.note("reasoning_summary", "gave a reasoning item its required summary", message)
+        return item
+
+    def _inputs(self, message: Message) -> list[Json]:
+        items: list[Json] = []
+        rest: list[Part] = []
+        for part in message.parts:
+            if isinstance(part, ToolResult):
+                items.append(self._result(part, message))
+            elif isinstance(part, Opaque) and "item" in part.data:
+                items.append(self._wire(part, message)["item"])
+            else:
+                rest.append(part)
+        if rest or not message.parts:
+            item: Json = {"role": "system" if message.role == "system" else "user", "content": ""}
+            if message.wire is not None and message.format in self.formats:
+                item = self.copy(message.wire, message)
+            is_text = item["content"] == "" and len(rest) == 1 and isinstance(rest[0], Text)
+            item["content"] = (
+                getattr(rest[0], "text", "") if is_text else [self._input(part, message) for part in rest]
+            )
+            items.append(self._with_sound_id(item, message))
+        return items
+
+    def _with_sound_id(self, item: Json, message: Message) -> Json:
+        if item.get("id") is not None and self.report is not None:
+            id = label(item, "id")
+            if id in self._input_ids or not is_legal_id(id):
+                del item["id"]
+                self.note("item_id", "left out an illegal or repeated item id", message)
+            self._input_ids.add(id)
+        return item
+
+    def _result(self, result: ToolResult, message: Message) -> Json:
+        output: Any = result.content
+        if type(output) is not str:
+            as_text = message.format not in self.formats and all(type(part) is Text for part in output)
+            output = result.text if as_text else [self._input(part, message) for part in output]
+        kind = "custom_tool_call_output" if result.call_id in self._custom_calls else "function_call_output"
+        item = self._wire(result, message) or {"type": kind}
+        return self._with_sound_id({**item, "call_id": result.call_id, "output": output}, message)
+
+    def _input(self, part: Part, message: Message) -> Json:
+        wire = self._wire(part, message)
+        content: Json = wire.get("part", {})
+        if isinstance(part, File):
+            if not content:
+                return _file(part)
+            if self.report is not None or not content[wire["key"]]:
+                content[wire["key"]] = url_of(part)
+        elif isinstance(part, Text):
+            content = {**(content or {"type": "input_text"}), "text": part.text}
+            if content["type"] != "input_text" and self.report is not None:
+                self.note("part_type", "sent a user's text as input_text", message)
+                return {"type": "input_text", "text": part.text}
+        return content
+
+
+def _file(file: File) -> Json:
+    if file.media_type.startswith("image/"):
+        return {"type": "input_image", "image_url": url_of(file), "detail": "auto"}
+    if file.data is None:
+        return {"type": "input_file", "file_url": file.url}
+    name = file.name or f"attachment.{file.media_type.partition('/')[2]}"
+    return {"type": "input_file", "filename": name, "file_data": url_of(file)}
