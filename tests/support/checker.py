@@ -20,7 +20,7 @@ ID_PATTERNS = {
     "mistral": r"[a-zA-Z0-9]{9}",
     "openai-responses": r".{1,64}",
 }
-NO_PREFILL = r"claude-\w+-(4-[6-9]\b|[5-9])|gemini-(3\.[6-9]|[4-9])"
+NEW_CLAUDE, NEW_GEMINI = r"claude-\w+-(4-[6-9]\b|[5-9])", r"gemini-(3\.[6-9]|[4-9])"
 
 
 def violations(request, format):
@@ -116,7 +116,8 @@ class Judge:
             self.expect(url.startswith(("http://", "https://")), f"unusable image URL {url!r:.60}")
 
     def ending(self, is_assistant):
-        self.expect(not (is_assistant and re.search(NO_PREFILL, self.model)), "this model takes no prefill")
+        no_prefill = NEW_GEMINI if self.format == "gemini" else NEW_CLAUDE
+        self.expect(not (is_assistant and re.search(no_prefill, self.model)), "this model takes no prefill")
 
 
 class Anthropic(Judge):

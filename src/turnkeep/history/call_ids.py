@@ -32,7 +32,7 @@ class CallIds:
             if not self._is_legal_name(name):
                 name = f"_{name}"[:64]
             self._report.add("illegal_name", f"renamed the tool {call.name!r:.80} to {name}", message)
-        has_no_id = self._quirks.optional_ids and id == call.name  # its name stands in
+        has_no_id = self._quirks.optional_ids and id == call.name != ""  # its name stands in
         if not has_no_id and (id in self.used or not self.is_legal(id)):
             rule = "repeated_id" if id in self.used else "illegal_id"
             id = self._free_id(id)

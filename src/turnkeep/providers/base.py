@@ -20,6 +20,8 @@ from turnkeep.providers.shapes import Json, Malformed
 ModelQuirks = tuple[tuple[str, Json], ...]
 
 strict_json = msgspec.json.Decoder().decode
+_validate_json = msgspec.json.Decoder(msgspec.Raw).decode
+_ALWAYS_VALID = frozenset({str, bool, int, bytes, type(None)})
 
 
 class Setting(msgspec.Struct):
@@ -49,8 +51,17 @@ class Renderer(ABC):
         """Last changes to the whole request, of a kind that no cache or signature depends on."""
 
     def copy(self, value: Any, message: Message) -> Any:
-        """A copy of stored wire data that the caller may change."""
-        return plain(value) if self.report is None else cleaned(value, self.report, message)
+        """A copy of stored wire data that the caller may change. Its text is already sound."""
+        kind = type(value)
+        if kind is dict:
+            copy = value.copy()
+            for key, item in value.items():
+                if type(item) not in _ALWAYS_VALID:
+                    copy[key] = self.copy(item, message)
+            return copy
+        if kind is list:
+            return [self.copy(item, message) for item in value]
+        return cleaned(value, self.report, message) if kind is float and self.report is not None else value
 
     def note(self, rule: str, text: str, message: Message | None = None) -> None:
         if self.report is not None:
@@ -66,7 +77,8 @@ class Renderer(ABC):
         try:
             return strict_json(text)
         except (msgspec.DecodeError, UnicodeError):
-            return self.copy(from_json(text), message)
+            value = from_json(text)
+            return value if self.report is None else cleaned(value, self.report, message)
 
     def json_or_text(self, text: str, message: Message) -> Any:
         """Text that was stored as JSON. An eviction or a redaction may have left something else."""
@@ -93,9 +105,6 @@ class Renderer(ABC):
                 self.note("empty_arguments", f"sent {{}} for the blank arguments of {call.id}", message)
             return to_json(self.arguments(call, message))
         return text
-
-
-_validate_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class StreamFolder(ABC):

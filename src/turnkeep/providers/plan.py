@@ -50,17 +50,7 @@ class Plan:
         self.quirks = overridden(format.quirks(self.model), options.get("quirks"))
         self.continuation: Message | None = None
         self.window: Any = None
-        prompt = next(
-            (
-                message
-                for message in reversed(context.messages)
-                if message.role == "user" and message.is_prompt
-            ),
-            None,
-        )
-        self.live_from = number_of(prompt.id) if prompt else 0
-        if last and last.format == format.name:
-            self.live_from = min(self.live_from, last.live_from)
+        self.live_from = last.live_from if last and last.format == format.name else context.head + 1
         self._system = system_blocks(self._own_copy(options.get("system") or []))
         self._tools = self._tool_list(self._own_copy(options.get("tools") or []))
 
@@ -129,6 +119,8 @@ class Plan:
             if objection:
                 report.add("continue_turn", f"added a user turn: {objection}", messages[-1])
                 messages.append(self._continue())
+        prompt = next((one for one in reversed(messages) if one.role == "user" and one.is_prompt), None)
+        self.live_from = min(self.live_from, number_of(prompt.id) if prompt else 0)
         setting = Setting(quirks, report, self._tools, screening.has_opaque, self.live_from)
         messages = format.vet(messages, setting)
         return self._with_opening(opening, messages)

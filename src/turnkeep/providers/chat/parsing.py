@@ -36,6 +36,7 @@ from turnkeep.providers.shapes import (
 
 REFUSAL = "refusal"
 DETAILS = "reasoning_details"
+HELD = False  # in a skeleton, the place of a field whose value is in the parts
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 _ROLES = ("user", "assistant", "tool", "system", "developer", "function")
 _CONTENT = "a string or a list of parts"
@@ -99,10 +100,10 @@ def _assistant(item: Json, format: str) -> Message:
     for field in REASONING_FIELDS:
         if label(item, field):
             parts.append(Reasoning(item[field], wire=None if field == "reasoning_content" else field))
-            wire[field] = None
+            wire[field] = HELD
     if item.get(DETAILS):
         parts.append(Reasoning("", wire={DETAILS: item[DETAILS]}))
-        wire[DETAILS] = None
+        wire[DETAILS] = HELD
     if type(content) is str:
         parts += [Text(content)] if content else []
         wire["content"] = ""
@@ -111,10 +112,10 @@ def _assistant(item: Json, format: str) -> Message:
         wire["content"] = []
     if refusal := optional(item, "refusal", str):
         parts.append(Text(refusal, REFUSAL))
-        wire["refusal"] = None
+        wire["refusal"] = HELD
     if calls := optional(item, "tool_calls", list):
         parts += each(calls, "tool_calls", parse_call)
-        wire["tool_calls"] = None
+        wire["tool_calls"] = HELD
     usual = ("role", "content", "tool_calls") if calls else ("role", "content")
     is_usual = keys == usual and (content is None or (type(content) is str and content != ""))
     return Message("assistant", parts, format=format, wire=None if is_usual else wire)

@@ -4,7 +4,7 @@ from typing import Any
 
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.providers.base import Renderer
-from turnkeep.providers.chat.parsing import DETAILS, REASONING_FIELDS, REFUSAL
+from turnkeep.providers.chat.parsing import DETAILS, HELD, REASONING_FIELDS, REFUSAL
 from turnkeep.providers.shapes import Json, to_base64, url_of
 
 
@@ -93,15 +93,15 @@ class ChatRenderer(Renderer):
             item["content"] = self._content(content, type(item.get("content")) is list, message)
         if calls:
             item["tool_calls"] = calls
+        for field in (*REASONING_FIELDS, DETAILS, "refusal", "tool_calls"):
+            if item.get(field) is HELD:
+                del item[field]
         if self.report is not None:
             self._tidy(item, message)
         return item
 
     def _tidy(self, item: Json, message: Message) -> None:
         item.pop("parsed", None)  # added by the SDK's helpers
-        for field in (*REASONING_FIELDS, DETAILS):
-            if item.get(field, "") is None:
-                del item[field]
         if item.get("tool_calls") == []:
             del item["tool_calls"]
             self.note("empty_calls", "left out an empty list of tool calls", message)

@@ -154,7 +154,7 @@ def _result(part: Json, key: str) -> ToolResult:
     skeleton = {**result, "response": dict.fromkeys(response, "") if is_text else {}}
     content: str | list[Text | File | Opaque] = text
     if result.get("parts"):
-        content = [Text(text), *each(result["parts"], f"{key}.parts", _media)]
+        content = [*([Text(text)] if text else []), *each(result["parts"], f"{key}.parts", _media)]
         skeleton["parts"] = None
     id = optional(result, "id", str, key) or name
     return ToolResult(id, content, bool(response.get("error")), not is_text, {**part, key: skeleton})
