@@ -126,7 +126,7 @@ class Session(_Reading[session.Session]):
     unevict = awaited(session.Session.unevict)
     fork = opening(session.Session.fork)
 
-    def reply(self, history: History) -> "Reply":
+    def reply(self, history: History | None = None) -> "Reply":
         """An asynchronous context manager that records the model's answer to `history` as it comes."""
         return Reply(self.sync.reply(history), self)
 

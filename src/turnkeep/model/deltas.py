@@ -84,3 +84,23 @@ class Draft:
                 part, raw_arguments=raw, complete=(part.complete and not added) or is_json_object(raw)
             )
         return part
+
+
+class NewText:
+    """Picks from deltas the text that a reader has not seen, though a stream may repeat a whole part."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, int] = {}
+
+    def of(self, deltas: Iterable[Delta]) -> str:
+        new = ""
+        for delta in deltas:
+            if isinstance(delta, PutPart) and isinstance(delta.part, Text):
+                added = delta.part.text[self._seen.setdefault(delta.index, 0) :]
+            elif isinstance(delta, AddText) and delta.index in self._seen:
+                added = delta.text
+            else:
+                continue
+            self._seen[delta.index] += len(added)
+            new += added
+        return new

@@ -9,31 +9,33 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from turnkeep import providers
-from turnkeep.model.deltas import AddText, Delta, Draft, PutHead, PutPart
+from turnkeep.model.deltas import AddText, Delta, Draft, NewText, PutHead, PutPart
 from turnkeep.model.entries import Entry, Sent, now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded, TurnkeepError
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
-from turnkeep.model.messages import Message, Reasoning, Text, ToolCall, Usage
+from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
 from turnkeep.providers import History, SentRequest
 from turnkeep.sessions.writer import Writer
 from turnkeep.storage import codec, streams
 from turnkeep.storage.database import Transaction
 
 LAST_REQUEST = "last_request"
-_WRITTEN_TEXT = 2**20  # the index of the part that `write` fills: after any that a stream opens
+_WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
 
 
 class Reply:
     """A context manager. However the block ends, what came is kept; if it is not all, as interrupted."""
 
-    def __init__(self, writer: Writer, history: History) -> None:
-        if not isinstance(history, History):
+    def __init__(self, writer: Writer, history: History | None) -> None:
+        if not isinstance(history, History | None):
             raise InvalidInput(f"reply() takes what history() returned, not a {type(history).__name__}")
         self._writer, self._history = writer, history
-        self._stream = providers.stream(history.format)
-        self._draft = Draft()
+        self._stream = providers.stream(history.format) if history else None
+        self._draft, self._new_text = Draft(), NewText()
+        self._origin = history._origin() if history else Origin()
         self._phase = "new"
-        self._fed = self._written = False
+        self._fed = False
+        self._written: list[Text | Reasoning] = []  # the opening of each part that `write` fills
         self._unsaved: list[Delta] = []
         self._rows = self._bytes = 0
         self._withheld: set[int] = set()
@@ -46,19 +48,19 @@ class Reply:
         with writer.lock:
             self._require("new", "this reply has been used; call session.reply() again")
             writer.check_may_move_on()
-            entries: list[Entry] = [*self._continuation(), Sent(now_ms())]
-            last_request, sent = writer.records(LAST_REQUEST, SentRequest), history._sent()
-            # Not worth a sync: if power loss takes this, it takes the reply too.
-            writer.commit("request", entries, lambda tx: last_request.put(tx, "", sent), durable=False)
-            self._origin = history._origin()
+            if history:
+                entries: list[Entry] = [*self._continuation(history), Sent(now_ms())]
+                last_request, sent = writer.records(LAST_REQUEST, SentRequest), history._sent()
+                # Not worth a sync: if power loss takes this, it takes the reply too.
+                writer.commit("request", entries, lambda tx: last_request.put(tx, "", sent), durable=False)
             self._phase, writer.interrupt_reply = "open", lambda: self._end(failed=True)
             self._draft.head = self._stamped(self._draft.head)
             self._unsaved.append(PutHead(self._draft.head))
         return self
 
-    def _continuation(self) -> list[Message]:
+    def _continuation(self, history: History) -> list[Message]:
         """The "continue" turn that this request ends in, unless an earlier try of it stored that."""
-        turn = self._history._continuation
+        turn = history._continuation
         if turn is None:
             return []
         messages = self._writer.conversation().messages
@@ -66,22 +68,29 @@ class Reply:
             return []
         return [replace(turn, id="")]
 
-    def feed(self, event: Any) -> None:
-        """Record a stream event or a whole response, as a dict or an SDK object."""
+    def feed(self, event: Any) -> str:
+        """Record a stream event or a whole response, as a dict or an SDK object. Returns the text it adds."""
         with self._writer.lock:
             self._require("open", "feed() works only inside the reply's `with` block")
+            if self._stream is None:
+                raise InvalidState("feed() needs a format; give reply() the history that was sent")
             self._fed = True
-            self._take(self._stream.feed(event))
+            deltas = self._stream.feed(event)
+            self._take(deltas)
+            return self._new_text.of(deltas)
 
-    def write(self, text: str) -> None:
+    def write(self, text: str, *, reasoning: bool = False) -> None:
         """Record plain text. A reply made only of these is complete when its block ends without an error."""
         if not isinstance(text, str):
             raise InvalidInput(f"write() takes text, not a {type(text).__name__}; give events to feed()")
         with self._writer.lock:
             self._require("open", "write() works only inside the reply's `with` block")
-            opening: list[Delta] = [] if self._written else [PutPart(_WRITTEN_TEXT, Text(""))]
-            self._written = True
-            self._take([*opening, AddText(_WRITTEN_TEXT, str.__str__(text))])
+            part = Reasoning("") if reasoning else Text("")
+            opening: list[Delta] = []
+            if self._written[-1:] != [part]:
+                opening.append(PutPart(_WRITTEN_TEXT + len(self._written), part))
+                self._written.append(part)
+            self._take([*opening, AddText(_WRITTEN_TEXT + len(self._written) - 1, str.__str__(text))])
 
     def _take(self, deltas: list[Delta]) -> None:
         self._writer.check_lease()

@@ -55,8 +55,11 @@ class Session(SessionReader):
             return prompts.add(self._writer, [neutral_copy(*item) for item in enumerate(messages)])
         return prompts.add(self._writer, providers.parse(messages, format))
 
-    def reply(self, history: History) -> Reply:
-        """A context manager that records the model's answer to `history` as it comes."""
+    def reply(self, history: History | None = None) -> Reply:
+        """A context manager that records the model's answer to `history` as it comes.
+
+        With no history it records, through `write`, a reply that another program asked for.
+        """
         return Reply(self._writer, history)
 
     def run_tool(self, call: ToolCall | str, fn: Callable[..., Any], *, rerun: bool = False) -> ToolResult:
