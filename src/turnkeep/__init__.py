@@ -29,7 +29,7 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
-from turnkeep.providers import History, Repair, check, convert
+from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery
@@ -41,6 +41,7 @@ from turnkeep.storage.migrate import Progress
 __all__ = [
     "Branch",
     "Damage",
+    "Divergence",
     "File",
     "History",
     "InvalidInput",
@@ -58,6 +59,7 @@ __all__ = [
     "Recovery",
     "Repair",
     "Reply",
+    "RestorePolicy",
     "Session",
     "SessionBusy",
     "SessionInfo",

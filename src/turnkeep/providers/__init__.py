@@ -6,7 +6,7 @@ from turnkeep.providers.base import StreamFolder
 from turnkeep.providers.messages import check, convert, items, parse, stream, without_reasoning
 from turnkeep.providers.options import HistoryOptions
 from turnkeep.providers.registry import FORMATS
-from turnkeep.providers.request import History, build_history
+from turnkeep.providers.request import History, build_history, empty_history
 from turnkeep.providers.sent import Divergence, SentRequest
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "build_history",
     "check",
     "convert",
+    "empty_history",
     "items",
     "parse",
     "stream",

@@ -111,7 +111,7 @@ class Plan:
             messages = MediaFitting(target, report).run(messages)
         opening, messages = split_system(messages)
         messages = in_legal_order(messages, quirks, report)
-        if given and not messages:
+        if given and not messages and not (opening and quirks.system_first):
             report.add("role_order", "added a user turn, since the conversation has none")
             messages = [self._continue()]
         elif messages and messages[-1].role == "assistant":
@@ -131,7 +131,8 @@ class Plan:
 
     def _with_opening(self, opening: list[Message], messages: list[Message]) -> list[Message]:
         """Stored system messages follow the caller's system prompt, unless they repeat it."""
-        opening = [message for message in opening if message.text != system_text(self._system)]
+        if self._system:
+            opening = [message for message in opening if message.text != system_text(self._system)]
         if self.quirks.system_first or not opening:
             return opening + messages
         texts = [part.text for message in opening for part in message.parts if isinstance(part, Text)]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnkeep.history.context import Context
 from turnkeep.history.repairs import Repair
 from turnkeep.history.safety import FAITHFUL, Safety
-from turnkeep.model.errors import InvalidState
+from turnkeep.model.errors import InvalidState, TurnkeepError
 from turnkeep.model.messages import Message, Origin, Reasoning, ToolResult
 from turnkeep.providers.base import Format
 from turnkeep.providers.options import HistoryOptions, check_options
@@ -132,3 +132,10 @@ def build_history(
     check_options(options)
     last = last_sent()
     return History(context, target, options, last, last.safety if last else FAITHFUL)
+
+
+def empty_history(error: TurnkeepError, format: str, **options: Unpack[HistoryOptions]) -> History:
+    """What a fail-soft restore gives when the context cannot be read."""
+    history = build_history(Context([]), format, **options)
+    history.repairs.append(Repair("restore_failed", f"started empty ({error.code}): {error}"))
+    return history

@@ -73,5 +73,6 @@ def _reason(last: SentRequest, now: SentRequest, context: Context) -> str:
         (last.scope != now.scope, "scope"),
         (last.quirks != now.quirks, "quirks"),
         (last.media != now.media, "media_limit"),
+        (any(name == "damage" for _, name in context.acts), "damage"),
     )
     return next((name for applies, name in causes if applies), "content")

@@ -4,7 +4,7 @@ from types import TracebackType
 from typing import Any, Self, Unpack
 
 from turnkeep import providers
-from turnkeep.model.errors import SessionNotFound
+from turnkeep.model.errors import SessionNotFound, StorageError
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.providers import History, HistoryOptions, SentRequest
@@ -37,9 +37,14 @@ class SessionReader:
         """A request that the provider accepts, whatever crash, cut or change of model came before."""
         view = self._view
         with view.lock:
-            # What is loaded may have been redacted by another process since.
-            view.refresh() if view.is_loaded else view.sync()
-            return providers.build_history(view.context(), format, last_sent=self._last_sent, **options)
+            try:
+                # What is loaded may have been redacted by another process since.
+                view.refresh() if view.is_loaded else view.sync()
+                return providers.build_history(view.context(), format, last_sent=self._last_sent, **options)
+            except StorageError as error:
+                if not getattr(options.get("restore"), "fail_soft", False):
+                    raise
+                return providers.empty_history(error, format, **options)
 
     def _last_sent(self) -> SentRequest | None:
         try:
