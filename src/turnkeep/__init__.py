@@ -31,10 +31,13 @@ from turnkeep.model.messages import (
 )
 from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert
 from turnkeep.sessions.branching import Branch
+from turnkeep.sessions.files.handles import FileEdit
+from turnkeep.sessions.files.restoring import FileChange
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery
 from turnkeep.sessions.reply import Reply
 from turnkeep.sessions.session import Session
+from turnkeep.sessions.shared_context import SharedContext
 from turnkeep.sessions.store import Store, open
 from turnkeep.storage.migrate import Progress
 
@@ -43,6 +46,8 @@ __all__ = [
     "Damage",
     "Divergence",
     "File",
+    "FileChange",
+    "FileEdit",
     "History",
     "InvalidInput",
     "InvalidState",
@@ -65,6 +70,7 @@ __all__ = [
     "SessionInfo",
     "SessionNotFound",
     "SessionReader",
+    "SharedContext",
     "StorageError",
     "Store",
     "Text",

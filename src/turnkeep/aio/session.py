@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
+from turnkeep.aio.files import FileHistory, Files, SharedContexts
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
 from turnkeep.providers import History
 from turnkeep.sessions import content, reader, reply, session
@@ -74,6 +75,10 @@ class _Reading(Twin[R]):
 class SessionReader(_Reading[reader.SessionReader]):
     """The reading half of a session. `needs_reply` and `open_calls` are as of the last awaited call."""
 
+    def __init__(self, sync: reader.SessionReader) -> None:
+        super().__init__(sync)
+        self.files = FileHistory(sync.files)
+
 
 def opening(
     method: Callable[Concatenate[S, P], session.Session],
@@ -105,6 +110,8 @@ class Session(_Reading[session.Session]):
     def __init__(self, sync: session.Session) -> None:
         super().__init__(sync)
         self._recovery = sync.recovery
+        self.files = Files(sync.files)
+        self.shared_context = SharedContexts(sync.shared_context)
 
     @property
     def recovery(self) -> Recovery:

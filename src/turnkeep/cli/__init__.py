@@ -11,9 +11,12 @@ from turnkeep.model.errors import TurnkeepError
 
 # Command name to "module:function" inside this package.
 COMMANDS = {
+    "demo": "demo:demo",
     "list": "listing:list_sessions",
     "show": "showing:show",
     "history": "showing:history",
+    "fork": "branching:fork",
+    "rewind": "branching:rewind",
 }
 
 

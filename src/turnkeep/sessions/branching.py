@@ -5,9 +5,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from turnkeep.history.transcript import title_from
-from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Sent, now_ms, number_of
+from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, Sent, now_ms, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState
 from turnkeep.model.messages import Message, ToolResult
+from turnkeep.sessions.files.checkpoints import CHECKPOINT
 from turnkeep.sessions.view import View
 from turnkeep.sessions.writer import Step, Writer
 from turnkeep.storage.log import Span, clip, contains
@@ -46,26 +47,32 @@ def rewind(writer: Writer, id: str, also: Step | None = None) -> Message:
         writer.check_idle()
         prompt = active_prompt(writer, id)
         target = writer.tree().shortened(number_of(id) - 1, through_rewinds=True)
-        writer.commit("rewind", [Jump(target, "rewind", now_ms(), _rewind_to_undo(writer))], also)
+        writer.commit("rewind", [Jump(target, "rewind", now_ms(), rewind_to_undo(writer))], also)
         return prompt
 
 
-def redo(writer: Writer) -> None:
+def last_rewind(writer: Writer) -> tuple[int, Jump]:
+    """The rewind that redo would undo, and its number."""
+    writer.check_idle()
+    number = rewind_to_undo(writer)
+    if not isinstance(jump := writer.log.entry(number), Jump):
+        raise InvalidState(
+            "there is no rewind to undo, or the conversation has gone on since;"
+            " use branches() and switch() to reach an earlier branch",
+            code="nothing_to_redo",
+        )
+    return number, jump
+
+
+def redo(writer: Writer, also: Step | None = None) -> None:
     with writer.lock:
-        writer.check_idle()
-        number = _rewind_to_undo(writer)
-        if not isinstance(undone := writer.log.entry(number), Jump):
-            raise InvalidState(
-                "there is no rewind to undo, or the conversation has gone on since;"
-                " use branches() and switch() to reach an earlier branch",
-                code="nothing_to_redo",
-            )
+        number, undone = last_rewind(writer)
         tree = writer.tree()
         target = tree.shortened(tree.with_late_results(number - 1), through_rewinds=False)
-        writer.commit("redo", [Jump(target, "redo", now_ms(), undone.earlier_rewind)])
+        writer.commit("redo", [Jump(target, "redo", now_ms(), undone.earlier_rewind)], also)
 
 
-def _rewind_to_undo(view: View) -> int:
+def rewind_to_undo(view: View) -> int:
     """The number of the rewind on top of the redo stack, which any new message empties."""
     number = view.state.last_jump
     if number <= view.state.base:
@@ -98,7 +105,7 @@ def switch(writer: Writer, id: str) -> None:
 def on_other_branch(view: View, tip: int, message: Message) -> list[Entry]:
     """The entries that leave `message` at the end of another branch, and come back."""
     here = view.tree().shortened(view.state.head, through_rewinds=False)
-    return [Jump(tip, "late", now_ms()), message, Jump(here, "return", now_ms(), _rewind_to_undo(view))]
+    return [Jump(tip, "late", now_ms()), message, Jump(here, "return", now_ms(), rewind_to_undo(view))]
 
 
 def pop(writer: Writer) -> Message | None:
@@ -120,13 +127,18 @@ def pop(writer: Writer) -> Message | None:
             for entry in run.entries:
                 if isinstance(entry, Message):
                     entry.id, entry.key = "", None
-                if not isinstance(entry, Jump | Sent):
+                if not isinstance(entry, Jump | Sent) and not _is_checkpoint(entry):
                     entries.append(entry)
         # Without its result the call is open again, but it must not look as if it never ran.
         answered = [part.call_key for part in message.parts if isinstance(part, ToolResult)]
         entries += [CallUpdate(key, "unknown", now_ms()) for key in answered if key]
         writer.commit("pop", entries)
         return message
+
+
+def _is_checkpoint(entry: Entry) -> bool:
+    """These count on whichever branch they lie."""
+    return isinstance(entry, Note) and entry.name == CHECKPOINT
 
 
 def branches(view: View) -> list[Branch]:

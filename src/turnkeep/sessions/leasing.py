@@ -9,6 +9,7 @@ from turnkeep.model.errors import InvalidState, SessionNotFound
 from turnkeep.model.limits import checked_id
 from turnkeep.sessions import content
 from turnkeep.sessions.content import Content
+from turnkeep.sessions.files import restoring
 from turnkeep.sessions.forks import ForkPlan
 from turnkeep.sessions.session import Session
 from turnkeep.sessions.view import Scope, View
@@ -116,6 +117,7 @@ class Leasing:
         try:
             if crashed:
                 writer.settle()
+                writer.found_file_rewind = restoring.roll_back_after_kill(writer)
             session = Session(writer, self.fork, self._open_sessions.remove)
         except BaseException:
             writer.close()

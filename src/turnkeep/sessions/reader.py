@@ -10,6 +10,7 @@ from turnkeep.model.messages import Message, ToolCall
 from turnkeep.providers import History, HistoryOptions, SentRequest
 from turnkeep.sessions import branching, calls, paging
 from turnkeep.sessions.branching import Branch
+from turnkeep.sessions.files.handles import FileHistory
 from turnkeep.sessions.reply import LAST_REQUEST
 from turnkeep.sessions.view import View
 from turnkeep.storage import catalog
@@ -21,6 +22,7 @@ class SessionReader:
 
     def __init__(self, view: View) -> None:
         self._view = view
+        self.files = FileHistory(view)
 
     @property
     def id(self) -> str:

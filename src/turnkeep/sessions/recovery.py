@@ -13,10 +13,11 @@ class Recovery(Struct, frozen=True, kw_only=True):
     interrupted_reply: Message | None = None
     unknown_calls: list[ToolCall] = []
     unfinished_compaction: bool = False
+    unfinished_file_rewind: bool = False  # it has been rolled back
     damaged: list[Damage] = []
 
 
-def recovery_of(conversation: Conversation, damage: list[Damage]) -> Recovery:
+def recovery_of(conversation: Conversation, damage: list[Damage], file_rewind: bool) -> Recovery:
     last = conversation.last_spoken()
     if last and (lost := (last.metadata or {}).get("damaged_deltas")):
         number = number_of(last.id)
@@ -25,5 +26,6 @@ def recovery_of(conversation: Conversation, damage: list[Damage]) -> Recovery:
         interrupted_reply=last if last and last.interrupted else None,
         unknown_calls=[call for call in conversation.open_calls.values() if call.status == "unknown"],
         unfinished_compaction=conversation.compaction_begun,
+        unfinished_file_rewind=file_rewind,
         damaged=list(damage),
     )

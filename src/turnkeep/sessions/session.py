@@ -13,10 +13,13 @@ from turnkeep.sessions import branching, compaction, prompts
 from turnkeep.sessions.calls import key_of
 from turnkeep.sessions.compaction import Compaction
 from turnkeep.sessions.content import Content, neutral_copy, prompt_from
+from turnkeep.sessions.files import restoring
+from turnkeep.sessions.files.handles import Files
 from turnkeep.sessions.journal import Journal
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery, recovery_of
 from turnkeep.sessions.reply import Reply
+from turnkeep.sessions.shared_context import SharedContexts
 from turnkeep.sessions.writer import Writer
 
 Fork = Callable[..., "Session"]
@@ -25,10 +28,14 @@ Fork = Callable[..., "Session"]
 class Session(SessionReader):
     """Get one from `Store.create` or `Store.resume`. It is safe to use from several threads."""
 
+    files: Files
+
     def __init__(self, writer: Writer, fork: Fork, on_close: Callable[["Session"], None]) -> None:
         super().__init__(writer)
         self._writer, self._fork, self._on_close = writer, fork, on_close
         self._journal = Journal(writer)
+        self.files = Files(writer)
+        self.shared_context = SharedContexts(writer)
         self._state_at_resume = replace(writer.state)
         self._recovery: Recovery | None = None
 
@@ -40,11 +47,16 @@ class Session(SessionReader):
             if self._recovery is None:
                 conversation = writer.conversation() if writer.state.head == then.head else writer.load(then)
                 writer.mark_abandoned(conversation)
-                self._recovery = recovery_of(conversation, writer.damage)
+                self._recovery = recovery_of(conversation, writer.damage, writer.found_file_rewind)
             return self._recovery
 
-    def add_user(self, content: Content, *, key: str | None = None) -> Message:
-        """Add a prompt: text or parts. A repeated `key` returns the first message and adds nothing."""
+    def add_user(self, content: Content, *, key: str | None = None, attach: Sequence[str] = ()) -> Message:
+        """Add a prompt: text or parts. A repeated `key` returns the first message and adds nothing.
+
+        `attach` names pending shared contexts, which the model sees from this prompt on.
+        """
+        if attach:
+            return self.shared_context._add_prompt(prompt_from(content, key), attach)
         return prompts.add(self._writer, [prompt_from(content, key)])[0]
 
     def append(self, messages: Sequence[Any], format: str | None = None) -> list[Message]:
@@ -89,13 +101,21 @@ class Session(SessionReader):
         """Take the last item of the context off the active branch, and return it."""
         return branching.pop(self._writer)
 
-    def rewind(self, message_id: str) -> Message:
-        """Take that prompt and all after it off the active branch. Returns the prompt."""
+    def rewind(self, message_id: str, *, files: bool = False, force: bool = False) -> Message:
+        """Take that prompt and all after it off the active branch. Returns the prompt.
+
+        With `files`, the edited files go back too, all or nothing; see `Files.rewind`.
+        """
+        if files:
+            return restoring.rewind_both(self._writer, message_id, force)
         return branching.rewind(self._writer, message_id)
 
-    def redo(self) -> None:
-        """Undo the last rewind, if no message has been added since."""
-        branching.redo(self._writer)
+    def redo(self, *, files: bool = False, force: bool = False) -> None:
+        """Undo the last rewind, if no message has been added since. With `files`, for the files too."""
+        if files:
+            restoring.redo_both(self._writer, force)
+        else:
+            branching.redo(self._writer)
 
     def switch(self, message_id: str) -> None:
         """Make the newest branch that holds this message the active one."""

@@ -33,6 +33,7 @@ class Writer(View):
         self.running: set[str] = set()  # keys of the calls that this writer started and has not finished
         self.interrupt_reply: Callable[[], None] | None = None  # set while a reply is being recorded
         self.closed = False
+        self.found_file_rewind = False
         self._token = state.token
         self._pid = os.getpid()
         self._nonce = os.urandom(6).hex()

@@ -1,0 +1,1 @@
+"""File checkpoints, file rewinds, and what the model has read."""
