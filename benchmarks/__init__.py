@@ -1,0 +1,1 @@
+"""turnkeep beside its peers, in one run. Start with `python -m benchmarks --help`."""

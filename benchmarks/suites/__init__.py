@@ -1,0 +1,9 @@
+"""A suite is a module here with `run(bench)`, and one line in `SUITES`."""
+
+# Module name to what it measures.
+SUITES = {
+    "core": "append, resume, size, deltas and start-up, beside SQLiteSession and the disk's floor",
+    "peers": "append, resume and size, beside the stores that save a whole thread at each step",
+    "branches": "whether fork and resume stay flat as a session grows",
+    "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
+}
