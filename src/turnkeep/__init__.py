@@ -38,11 +38,13 @@ from turnkeep.sessions.recovery import Recovery
 from turnkeep.sessions.reply import Reply
 from turnkeep.sessions.session import Session
 from turnkeep.sessions.shared_context import SharedContext
+from turnkeep.sessions.state.faces import Control
 from turnkeep.sessions.store import Store, open
 from turnkeep.storage.migrate import Progress
 
 __all__ = [
     "Branch",
+    "Control",
     "Damage",
     "Divergence",
     "File",

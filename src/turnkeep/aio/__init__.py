@@ -5,6 +5,7 @@ first, so cancellation never leaves half of one.
 """
 
 from turnkeep.aio.session import Reply, Session, SessionReader
+from turnkeep.aio.state import Control
 from turnkeep.aio.store import Store, open
 
-__all__ = ["Reply", "Session", "SessionReader", "Store", "open"]
+__all__ = ["Control", "Reply", "Session", "SessionReader", "Store", "open"]

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
+from turnkeep.aio.state import ReadableState
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
 from turnkeep.providers import History
 from turnkeep.sessions import content, reader, reply, session
@@ -22,7 +23,7 @@ R = TypeVar("R", bound=reader.SessionReader)
 S = TypeVar("S")
 
 
-class _Reading(Twin[R]):
+class _Reading(ReadableState[R]):
     """Properties cannot be awaited, so each awaited call brings them up to date on its thread."""
 
     def __init__(self, sync: R) -> None:
@@ -118,6 +119,7 @@ class Session(_Reading[session.Session]):
         """What this resume found: an interrupted reply, calls with an unknown outcome, damage."""
         return self._recovery
 
+    update = awaited(session.Session.update)
     add_user = awaited(session.Session.add_user)
     append = awaited(session.Session.append)
     start_tool = awaited(session.Session.start_tool)

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self
 
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
 from turnkeep.aio.session import Session, SessionReader, opened, opening
+from turnkeep.aio.state import Control
 from turnkeep.model.errors import SessionBusy
 from turnkeep.sessions import session, store
 
@@ -58,6 +59,10 @@ class Store(Twin[store.Store]):
     def read(self, id: str) -> Opening[SessionReader]:
         """The reading half of a session: no lease and no writes, safe beside a live writer."""
         return Opening(off_loop(lambda: SessionReader(self.sync.read(id))))
+
+    async def control(self, id: str) -> Control:
+        """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
+        return Control(await off_loop(lambda: self.sync.control(id)))
 
     async def __aenter__(self) -> Self:
         return self

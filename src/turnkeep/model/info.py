@@ -1,6 +1,7 @@
 """What a list shows of a session."""
 
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct
 
@@ -21,3 +22,9 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     archived: bool
     deleted: bool
     cursor: str
+    summary: str | None = None
+    channel: str | None = None
+    workspace: str | None = None
+    trace: str | None = None
+    folders: list[str] = []
+    metadata: dict[str, Any] = {}

@@ -49,6 +49,15 @@ def _prompt_part(index: int, item: object) -> Part:
     raise InvalidInput(f"part {index} of the prompt is a {type(item).__name__}; give str, Text or File")
 
 
+def messages_from(messages: Sequence[Any], format: str | None) -> list[Message]:
+    """A provider's own messages, or with no format `Message`s, ready to be added."""
+    if not isinstance(messages, list | tuple):
+        raise InvalidInput(f"append() takes a list of messages, not a {type(messages).__name__}")
+    if format is None:
+        return [neutral_copy(*item) for item in enumerate(messages)]
+    return providers.parse(messages, format)
+
+
 def neutral_copy(index: int, message: object) -> Message:
     """A caller's own `Message`, cut loose from any session it came from."""
     if not isinstance(message, Message):

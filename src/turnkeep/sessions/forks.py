@@ -62,6 +62,7 @@ class ForkPlan:
         )
         owner = parent.log.pieces(base, base)[0].log if base else None
         log = catalog.insert(tx, namespace, new, parent_log=owner, base=base)
+        catalog.inherit(tx, source.state.log, log)
 
         # The parent may be running these calls, or may run them later.
         entries: list[Entry] = [CallUpdate("", "unknown", now_ms())]

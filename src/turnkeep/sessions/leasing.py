@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any
 
 from turnkeep.model.errors import InvalidState, SessionNotFound
 from turnkeep.model.limits import checked_id
@@ -62,11 +63,15 @@ class Leasing:
             )
         return state
 
-    def create(self, new: NewSession, *, raise_on_unknown: bool = False) -> Session | None:
+    def create(
+        self, new: NewSession, details: dict[str, Any] | None = None, *, raise_on_unknown: bool = False
+    ) -> Session | None:
         """None if the id is taken."""
 
         def insert(tx: Transaction, token: int) -> int:
             log = catalog.insert(tx, self._scope.namespace, new)
+            if details:
+                catalog.update(tx, self._scope.namespace, log, **details)
             leases.grant(tx, self._db, log, token)
             return log
 

@@ -4,7 +4,7 @@ from types import TracebackType
 from typing import Any, Self, Unpack
 
 from turnkeep import providers
-from turnkeep.model.errors import SessionNotFound, StorageError
+from turnkeep.model.errors import StorageError
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.providers import History, HistoryOptions, SentRequest
@@ -12,12 +12,13 @@ from turnkeep.sessions import branching, calls, paging
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.files.handles import FileHistory
 from turnkeep.sessions.reply import LAST_REQUEST
+from turnkeep.sessions.state import details
+from turnkeep.sessions.state.faces import ReadableState
 from turnkeep.sessions.view import View
-from turnkeep.storage import catalog
 from turnkeep.storage.codec import Damaged
 
 
-class SessionReader:
+class SessionReader(ReadableState):
     """Reads a session with no lease and no writes. Each call sees what a live writer has committed."""
 
     def __init__(self, view: View) -> None:
@@ -30,10 +31,7 @@ class SessionReader:
 
     def info(self) -> SessionInfo:
         """The session's metadata, as a list shows it."""
-        info = catalog.info_of(self._view.db, self._view.state.log)
-        if info is None:
-            raise SessionNotFound(f"session {self.id!r} has been removed from the store")
-        return info
+        return details.info(self._view, self._view.db)
 
     def history(self, format: str, **options: Unpack[HistoryOptions]) -> History:
         """A request that the provider accepts, whatever crash, cut or change of model came before."""

@@ -5,14 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnkeep import providers
-from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message, ToolCall, ToolResult
 from turnkeep.providers import History
 from turnkeep.sessions import branching, compaction, prompts
 from turnkeep.sessions.calls import key_of
 from turnkeep.sessions.compaction import Compaction
-from turnkeep.sessions.content import Content, neutral_copy, prompt_from
+from turnkeep.sessions.content import Content, messages_from, prompt_from
 from turnkeep.sessions.files import restoring
 from turnkeep.sessions.files.handles import Files
 from turnkeep.sessions.journal import Journal
@@ -20,12 +18,13 @@ from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery, recovery_of
 from turnkeep.sessions.reply import Reply
 from turnkeep.sessions.shared_context import SharedContexts
+from turnkeep.sessions.state.faces import Updatable
 from turnkeep.sessions.writer import Writer
 
 Fork = Callable[..., "Session"]
 
 
-class Session(SessionReader):
+class Session(SessionReader, Updatable):
     """Get one from `Store.create` or `Store.resume`. It is safe to use from several threads."""
 
     files: Files
@@ -61,11 +60,7 @@ class Session(SessionReader):
 
     def append(self, messages: Sequence[Any], format: str | None = None) -> list[Message]:
         """Add a provider's own messages, or with no format `Message`s, all or nothing."""
-        if not isinstance(messages, list | tuple):
-            raise InvalidInput(f"append() takes a list of messages, not a {type(messages).__name__}")
-        if format is None:
-            return prompts.add(self._writer, [neutral_copy(*item) for item in enumerate(messages)])
-        return prompts.add(self._writer, providers.parse(messages, format))
+        return prompts.add(self._writer, messages_from(messages, format))
 
     def reply(self, history: History | None = None) -> Reply:
         """A context manager that records the model's answer to `history` as it comes.

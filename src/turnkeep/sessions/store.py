@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from types import TracebackType
-from typing import Literal, Self
+from typing import Literal, Self, Unpack
 
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
@@ -13,6 +13,11 @@ from turnkeep.sessions.content import Content
 from turnkeep.sessions.leasing import Leasing, OpenSessions
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.session import Session
+from turnkeep.sessions.state import details
+from turnkeep.sessions.state.access import Unleased
+from turnkeep.sessions.state.checks import Directory as Directory
+from turnkeep.sessions.state.checks import normal_directory as normal_directory
+from turnkeep.sessions.state.faces import Control
 from turnkeep.sessions.view import Scope, View
 from turnkeep.storage import catalog
 from turnkeep.storage.catalog import NewSession
@@ -21,7 +26,6 @@ from turnkeep.storage.database import Durability, Settings
 from turnkeep.storage.migrate import Progress
 from turnkeep.storage.target import Target, open_database
 
-Directory = str | os.PathLike[str]
 OnUnknown = Literal["tell", "raise"]
 
 POSTGRES_DELTA_WINDOW = 0.05
@@ -82,10 +86,12 @@ class Store:
         title: str | None = None,
         kind: str = "chat",
         parent: str | None = None,
+        **more: Unpack[details.Details],
     ) -> Session:
         """A new session, holding its lease. It is listed once it has content.
 
         `directory` defaults to the current one. A session with a `parent` is a subagent's.
+        It also takes `summary`, `channel`, `workspace`, `trace`, `folders`, `pinned` and `metadata`.
         """
         if title is not None and not isinstance(title, str):
             raise InvalidInput(f"a title is text, not a {type(title).__name__}")
@@ -99,7 +105,7 @@ class Store:
             directory=normal_directory(os.curdir if directory is None else directory),
             parent_id=parent or "",
         )
-        if session := self._leasing.create(new):
+        if session := self._leasing.create(new, details.checked(more, details.Details)):
             return session
         raise InvalidState(f"session {id!r} exists; resume it, or choose another id", code="session_exists")
 
@@ -149,6 +155,10 @@ class Store:
         """The reading half of a session: no lease and no writes, safe beside a live writer."""
         return SessionReader(View(self._scope, id, self._leasing.find(id)))
 
+    def control(self, id: str) -> Control:
+        """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
+        return Control(Unleased(self._scope, id, self._leasing.find(id)))
+
     def fork(
         self, id: str, *, before: str | None = None, key: str | None = None, input: Content | None = None
     ) -> Session:
@@ -165,13 +175,12 @@ class Store:
         *,
         after: SessionInfo | str | None = None,
         subagents: bool = False,
-        parent: str | None = None,
-        forked_from: str | None = None,
-        kind: str | None = None,
+        **filters: Unpack[details.Filters],
     ) -> list[SessionInfo]:
         """Metadata of the sessions with content, newest first. A `limit` of 0 or None gives all.
 
         For the next page, give the last one as `after`. Subagents appear if asked for, or by `parent`.
+        Archived and deleted sessions appear with `archived` or `deleted` set to True (only those) or None.
         """
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInput(f"limit must be 0 or more, not {limit!r:.40}")
@@ -182,9 +191,7 @@ class Store:
             after=after.cursor if isinstance(after, SessionInfo) else after,
             subagents=subagents,
             directory=None if directory is None else normal_directory(directory),
-            parent_id=parent,
-            forked_from=forked_from,
-            kind=kind,
+            **details.filters(filters),
         )
 
     def close(self) -> None:
@@ -207,13 +214,6 @@ class Store:
     def __repr__(self) -> str:
         namespace = f" namespace={self._scope.namespace!r}" if self._scope.namespace else ""
         return f"<turnkeep.Store {self._db.label}{namespace}>"
-
-
-def normal_directory(directory: Directory) -> str:
-    try:
-        return os.path.realpath(os.path.expanduser(os.fsdecode(directory)))
-    except (TypeError, ValueError, OSError) as error:
-        raise InvalidInput(f"{directory!r:.80} cannot serve as a directory: {error}") from error
 
 
 def _namespace(name: str) -> str:

@@ -1,6 +1,7 @@
 """The sessions table: creating, finding and listing. Nothing here reads a log."""
 
 import os
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -8,11 +9,13 @@ import msgspec
 
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
+from turnkeep.storage import changes, details, records
 from turnkeep.storage.codec import Damaged, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
 from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS
 
 ID_LENGTH = 24
+WORKFLOW_KIND = "workflow"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -35,6 +38,7 @@ class State(msgspec.Struct, array_like=True):
     archived_at: int
     deleted_at: int
     streaming: int
+    pending_inputs: int = 0
 
 
 class NewSession(msgspec.Struct, kw_only=True):
@@ -50,6 +54,7 @@ class NewSession(msgspec.Struct, kw_only=True):
     listed: int = 0
     created_at: int = 0
     updated_at: int = 0
+    repository: str = ""
 
 
 _FIRST = f"log * {2**NUMBER_BITS}"
@@ -58,11 +63,11 @@ _STATE = (
     " expires_at - now_us(), listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind,"
     " archived_at, deleted_at, CASE WHEN EXISTS"
     f" (SELECT 1 FROM deltas WHERE position BETWEEN {_FIRST} AND {_FIRST} + {MAX_NUMBER})"
-    " THEN 1 ELSE 0 END FROM sessions"
+    " THEN 1 ELSE 0 END, pending_inputs FROM sessions"
 )
 _INFO = (
-    "SELECT log, id, title, title_source, directory, kind, parent_id, forked_from, created_at, updated_at,"
-    " pinned, archived_at, deleted_at FROM sessions"
+    "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, channel,"
+    " workspace, trace, created_at, updated_at, pinned, archived_at, deleted_at, namespace FROM sessions"
 )
 
 
@@ -99,7 +104,57 @@ def insert(
     values.update(log=log, namespace=namespace, base=base, head=base, sealed=base, last_jump=base)
     columns, marks = ", ".join(values), placeholders(list(values))
     tx.require(f"INSERT INTO sessions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values.values())
+    if new.updated_at:  # it may sort too low for `changes.version` to notice
+        changes.announce(tx, namespace, log)
     return int(log)
+
+
+def lock(tx: Transaction, log: int) -> None:
+    """Take turns with the session's writer. Fails with `Conflict` if the session has been deleted."""
+    tx.require("SELECT 1 FROM sessions WHERE log = ? AND deleted_at = 0 FOR UPDATE", log)
+
+
+def update(
+    tx: Transaction,
+    namespace: str,
+    log: int,
+    *,
+    title: str | None = None,
+    title_source: str = "user",
+    archived: bool | None = None,
+    summary: str | None = None,
+    folders: Sequence[str] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    **columns: str | int,
+) -> None:
+    """Change metadata. None leaves a value as it is, and only the user's title replaces the user's."""
+    if title is not None:
+        guard = "" if title_source == "user" else " AND title_source <> 'user'"
+        sql = f"UPDATE sessions SET title = ?, title_source = ? WHERE log = ?{guard}"
+        tx.run(sql, to_column(title), title_source if title else "", log)
+    if archived:
+        tx.run("UPDATE sessions SET archived_at = now_us() WHERE log = ? AND archived_at = 0", log)
+    elif archived is not None:
+        columns["archived_at"] = 0
+    if summary or folders or metadata:
+        columns["has_details"] = 1
+    if columns:
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *map(_value, columns.values()), log)
+    details.write(tx, namespace, log, summary, folders, metadata)
+    changes.announce(tx, namespace, log)
+
+
+def inherit(tx: Transaction, source: int, log: int) -> None:
+    """Give a new fork the labels, folders and metadata of its source."""
+    columns = "channel, workspace, trace, repository, has_details"
+    sql = f"UPDATE sessions SET ({columns}) = (SELECT {columns} FROM sessions WHERE log = ?) WHERE log = ?"
+    tx.run(sql, source, log)
+    records.copy(tx, source, log, details.FOLDER, details.METADATA)
+
+
+def _value(value: str | int) -> str | int:
+    return to_column(value) if isinstance(value, str) else int(value)
 
 
 def new_id() -> str:
@@ -118,7 +173,7 @@ def uid_of(source: Source, log: int) -> bytes:
 
 def info_of(source: Source, log: int) -> SessionInfo | None:
     rows = source.query(f"{_INFO} WHERE log = ?", log)
-    return _info(rows[0]) if rows else None
+    return _infos(source, rows)[0] if rows else None
 
 
 def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -> list[str]:
@@ -136,6 +191,8 @@ def page(
     subagents: bool = False,
     archived: bool | None = False,
     deleted: bool | None = False,
+    folder: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
     **equal_to: str | int | None,
 ) -> list[SessionInfo]:
     """Sessions with content, newest first. `equal_to` filters on columns; None matches everything."""
@@ -144,7 +201,12 @@ def page(
     for column, value in equal_to.items():
         if value is not None:
             clauses.append(f"{column} = ?")
-            params.append(to_column(value) if isinstance(value, str) else int(value))
+            params.append(_value(value))
+    if equal_to.get("kind") is None:
+        clauses.append(f"kind <> '{WORKFLOW_KIND}'")  # a run has no conversation to resume
+    for clause, values in details.conditions(folder, metadata):
+        clauses.append(clause)
+        params += values
     if equal_to.get("parent_id"):
         clauses.append("parent_id <> ''")  # lets the partial index serve
     elif not subagents:
@@ -156,7 +218,7 @@ def page(
         clauses.append("(updated_at, log) < (?, ?)")
         params += _parse_cursor(after)
     sql = f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY updated_at DESC, log DESC LIMIT ?"
-    return [_info(row) for row in source.query(sql, *params, min(limit or MAX_NUMBER, MAX_NUMBER))]
+    return _infos(source, source.query(sql, *params, min(limit or MAX_NUMBER, MAX_NUMBER)))
 
 
 def _parse_cursor(cursor: str) -> list[int]:
@@ -175,9 +237,15 @@ def time_of(microseconds: int) -> datetime:
         raise Damaged("a time is out of range") from error
 
 
-def _info(row: Row) -> SessionInfo:
-    log, *texts, created_at, updated_at, pinned, archived_at, deleted_at = row
-    id, title, title_source, directory, kind, parent, forked_from = map(from_column, texts)
+def _infos(source: Source, rows: list[Row]) -> list[SessionInfo]:
+    found = details.read(source, rows[0][-1], [row[0] for row in rows if row[1]]) if rows else {}
+    return [_info(row, found.get(row[0], {})) for row in rows]
+
+
+def _info(row: Row, more: dict[str, Any]) -> SessionInfo:
+    log, _, *texts, created_at, updated_at, pinned, archived_at, deleted_at, _ = row
+    id, title, title_source, directory, kind, parent, forked_from, *labels = map(from_column, texts)
+    channel, workspace, trace = labels
     return SessionInfo(
         id=id,
         title=title or None,
@@ -192,4 +260,8 @@ def _info(row: Row) -> SessionInfo:
         archived=bool(archived_at),
         deleted=bool(deleted_at),
         cursor=f"{updated_at}:{log}",
+        channel=channel or None,
+        workspace=workspace or None,
+        trace=trace or None,
+        **more,
     )

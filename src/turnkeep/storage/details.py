@@ -1,0 +1,83 @@
+"""The metadata that has no fixed size: summary, folders and free keys.
+
+It is kept in records, because every append rewrites the session's own row.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from turnkeep.storage import codec
+from turnkeep.storage.database import Source, Transaction, placeholders
+from turnkeep.storage.records import Records
+
+SUMMARY, FOLDER, METADATA = "summary", "folder", "metadata"
+_LOGS_A_QUERY = 500
+_HAS = (
+    "has_details = 1 AND EXISTS (SELECT 1 FROM records WHERE records.log = sessions.log"
+    " AND records.namespace = sessions.namespace AND records.kind = ? AND {})"
+)
+
+
+def write(
+    tx: Transaction,
+    namespace: str,
+    log: int,
+    summary: str | None,
+    folders: Sequence[str] | None,
+    metadata: Mapping[str, Any] | None,
+) -> None:
+    if summary is not None:
+        _set(tx, Records(namespace, log, SUMMARY, object), "", summary or None)
+    if folders is not None:
+        records = Records(namespace, log, FOLDER, str)
+        records.clear(tx)
+        for rank, folder in enumerate(folders):
+            records.put(tx, str(rank), folder, rank)
+    for key, value in (metadata or {}).items():
+        _set(tx, Records(namespace, log, METADATA, object), key, value)
+
+
+def _set(tx: Transaction, records: Records[object], key: str, value: object) -> None:
+    if value is None:
+        records.delete(tx, key)
+    else:
+        records.put(tx, key, value)
+
+
+def read(source: Source, namespace: str, logs: Sequence[int]) -> dict[int, dict[str, Any]]:
+    """For each log, the fields of `SessionInfo` that are kept here."""
+    found: dict[int, dict[str, Any]] = {log: {"folders": [], "metadata": {}} for log in logs}
+    for start in range(0, len(logs), _LOGS_A_QUERY):
+        batch = logs[start : start + _LOGS_A_QUERY]
+        rows = source.query(
+            f"SELECT log, kind, key, data FROM records WHERE log IN ({placeholders(batch)})"
+            " AND namespace = ? AND kind IN (?, ?, ?) ORDER BY rank, key",
+            *(*batch, namespace, SUMMARY, FOLDER, METADATA),
+        )
+        for log, kind, key, data in rows:
+            try:
+                value = codec.unpack(data, object)
+            except codec.Damaged as error:  # one record must not take the whole list with it
+                import logging
+
+                logging.getLogger("turnkeep").warning("a session's %s is left out: %s", kind, error)
+                continue
+            if kind == SUMMARY:
+                found[log]["summary"] = value
+            elif kind == FOLDER:
+                found[log]["folders"].append(value)
+            else:
+                found[log]["metadata"][codec.from_column(key)] = value
+    return found
+
+
+def conditions(folder: str | None, metadata: Mapping[str, Any] | None) -> Iterator[tuple[str, list[Any]]]:
+    """Clauses on the sessions table, each with its parameters."""
+    if folder is not None:
+        has_folder = _HAS.format("data = ?")
+        yield f"(directory = ? OR {has_folder})", [codec.to_column(folder), FOLDER, codec.pack(folder)]
+    for key, value in (metadata or {}).items():
+        if value is None:
+            yield f"NOT ({_HAS.format('key = ?')})", [METADATA, codec.to_column(key)]
+        else:
+            yield _HAS.format("key = ? AND data = ?"), [METADATA, codec.to_column(key), codec.pack(value)]
