@@ -111,7 +111,8 @@ class Plan:
             messages = MediaFitting(target, report).run(messages)
         opening, messages = split_system(messages)
         messages = in_legal_order(messages, quirks, report)
-        if given and not messages and not (opening and quirks.system_first):
+        system_suffices = opening and quirks.system_first and quirks.assistant_last
+        if given and not messages and not system_suffices:
             report.add("role_order", "added a user turn, since the conversation has none")
             messages = [self._continue()]
         elif messages and messages[-1].role == "assistant":
