@@ -1,0 +1,224 @@
+"""Plain chat JSON: any provider's messages, bare or wrapped, one conversation or many.
+
+This covers saved requests, fine-tuning files, ShareGPT, tau-bench, SWE-agent and mini-swe-agent.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import Any
+
+from turnkeep.interchange.draft import Draft
+from turnkeep.interchange.fields import (
+    Json,
+    anthropic_usage,
+    as_array,
+    as_count,
+    as_object,
+    as_text,
+    as_time,
+    digest,
+    native_message,
+    rest_of,
+)
+from turnkeep.interchange.intake import Intake
+from turnkeep.interchange.reading.source import Source
+from turnkeep.model.messages import Message, Origin, Text, Usage
+
+_Located = tuple[str, Any]
+
+_LISTS = (
+    "messages",
+    "traj",
+    "history",
+    "conversation",
+    "conversations",
+    "contents",
+    "input",
+    "items",
+    "chat",
+)
+_SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
+_ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "bot": "assistant"}
+_ITEM_TYPES = (
+    "reasoning",
+    "function_call",
+    "function_call_output",
+    "custom_tool_call",
+    "custom_tool_call_output",
+)
+# Any other key is the recording program's own, and a provider would refuse it.
+_PROVIDER_KEYS = frozenset(
+    {"role", "content", "parts", "name", "tool_calls", "tool_call_id", "function_call", "refusal"}
+    | {"reasoning_content", "reasoning_details", "reasoning"}
+)
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use")
+_CHUNK = 500
+
+
+def locations() -> list[Path]:
+    return []
+
+
+def recognises(source: Source) -> bool:
+    return any(
+        value == [] or _is_message(item) or _list_key(item) or _is_message_list(item)
+        for value in source.sample
+        for item in (as_array(value)[:40] or [value])
+    )
+
+
+def read(source: Source, intake: Intake) -> None:
+    reader = _Reader(source, intake)
+    values = ((f"line {line}", value) for line, value in source.records())
+    reader.read(values, nested=False)
+
+
+def _is_message(value: object) -> bool:
+    if not isinstance(value, dict):
+        return False
+    if "role" in value:
+        return any(key in value for key in ("content", "parts", "tool_calls", "function_call"))
+    return value.get("type") in _ITEM_TYPES or ("from" in value and "value" in value)
+
+
+def _is_message_list(value: object) -> bool:
+    return any(map(_is_message, as_array(value)[:40]))
+
+
+def _list_key(value: object) -> str | None:
+    """The key under which an object holds its conversation."""
+    if not isinstance(value, dict) or "role" in value:
+        return None
+    found = next((key for key in _LISTS if _is_message_list(value.get(key))), None)
+    return found or ("messages" if value.get("messages") == [] else None)
+
+
+class _Reader:
+    def __init__(self, source: Source, intake: Intake) -> None:
+        self._source, self._intake = source, intake
+        self._seen: Counter[bytes] = Counter()
+
+    def read(self, values: Iterable[_Located], nested: bool) -> None:
+        """A run of messages is one conversation; so is each list or wrapper of messages."""
+        for is_whole, group in groupby(values, lambda item: bool(as_array(item[1]) or _list_key(item[1]))):
+            if not is_whole:
+                self._add({}, group)
+                continue
+            for where, value in group:
+                key = _list_key(value)
+                items = value[key] if key else value
+                located = ((f"{where}, item {index}", item) for index, item in enumerate(items, 1))
+                if key:
+                    self._add(rest_of(value, (key,)), located)
+                elif nested:
+                    self._add({}, located)
+                else:
+                    self.read(located, nested=True)
+
+    def _add(self, wrapper: Json, items: Iterator[_Located]) -> None:
+        chunk = list(islice(items, _CHUNK))
+        if not any(_is_message(item) for _, item in chunk):
+            for where, item in chain(chunk, items):
+                if item != []:
+                    self._source.report(
+                        where, f"{item!r:.60} is no message or conversation, and was left out"
+                    )
+            return
+        draft = self._begin(wrapper, [item for _, item in chunk])
+        format = ""
+        while chunk:
+            format = _format_of([item for _, item in chunk]) or format
+            add = partial(_add_message, draft, format or "openai-chat", as_text(wrapper.get("model")))
+            for where, item in chunk:
+                draft.attempt(where, item, add)
+            chunk = list(islice(items, _CHUNK))
+        totals = as_object(as_object(wrapper.get("info")).get("model_stats"))
+        draft.spend_up_to(Usage(as_count(totals.get("tokens_sent")), as_count(totals.get("tokens_received"))))
+        draft.close()
+
+    def _begin(self, wrapper: Json, messages: list[Any]) -> Draft:
+        """With no id to go by, a conversation is known by its content, or by its place and opening."""
+        content = digest(messages, [wrapper.get(key) for key in _SYSTEM])
+        self._seen[content] += 1
+        id = f"chat-{digest(content, self._seen[content]).hex()}"
+        prompt = next(
+            (index for index, item in enumerate(messages) if as_object(item).get("role") == "user"), 0
+        )
+        opening = digest(messages[: prompt + 1], "opening")
+        self._seen[opening] += 1
+        draft = self._intake.begin(id, alias=(opening, self._seen[opening]))
+        draft.details.name(wrapper.get("title"))
+        draft.details.created_ms = as_time(wrapper.get("created_at"))
+        for key in _SYSTEM:
+            if text := _system_text(wrapper.get(key)):
+                draft.add(Message("system", [Text(text)]))
+        if wrapper:
+            draft.keep(wrapper)
+        return draft
+
+
+def _system_text(value: object) -> str:
+    blocks = as_array(as_object(value).get("parts", value))
+    return as_text(value) or "\n\n".join(as_text(as_object(block).get("text")) for block in blocks)
+
+
+def _format_of(messages: Sequence[Any]) -> str:
+    """The provider whose shapes these are, if anything gives it away."""
+    for message in map(as_object, messages):
+        if "parts" in message:
+            return "gemini"
+        if "tool_calls" in message or message.get("role") == "tool":
+            return "openai-chat"
+        if message.get("type") in _ITEM_TYPES:
+            return "openai-responses"
+        for block in map(as_object, as_array(message.get("content"))):
+            kind = as_text(block.get("type"))
+            if kind in _ANTHROPIC_BLOCKS or "source" in block or "cache_control" in block:
+                return "anthropic"
+            if kind.startswith(("input_text", "input_image", "input_file", "output_")):
+                return "openai-responses"
+            if block and not kind:
+                return "bedrock"
+    return ""
+
+
+def _add_message(draft: Draft, format: str, model: str, item: Json) -> None:
+    if "role" not in item and "from" in item:
+        item = {"role": item["from"], "content": item["value"], **rest_of(item, ("from", "value"))}
+    if "role" not in item and format != "openai-responses":
+        draft.keep(item)
+        return
+    is_native = format == "openai-responses" and "type" in item
+    rest = {} if is_native or item.keys() <= _PROVIDER_KEYS else rest_of(item, _PROVIDER_KEYS)
+    native = rest_of(item, rest)
+    if "role" in item:
+        native["role"] = _ROLES.get(role := item["role"].lower(), role)
+    if ids := as_array(rest.get("tool_call_ids")):
+        native["tool_call_id"] = ids[0]
+    if native.get("role") in ("system", "developer") and format != "openai-responses":
+        format = "openai-chat"  # not every format has this role
+    message = native_message(native, format)
+    if rest:
+        _describe(message, rest)
+    if message.role == "assistant" and (name := as_text(rest.get("model")) or model):
+        message.origin = Origin("", name)
+    draft.add(message)
+
+
+def _describe(message: Message, rest: Json) -> None:
+    message.metadata = rest
+    message.time_ms = as_time(rest.get("timestamp") or rest.get("created_at"))
+    message.synthetic = bool(rest.get("is_demo"))
+    counts = as_object(
+        rest.get("usage") or as_object(as_object(rest.get("extra")).get("response")).get("usage")
+    )
+    if "prompt_tokens" in counts:
+        cached = as_object(counts.get("prompt_tokens_details")).get("cached_tokens")
+        message.usage = Usage(
+            *map(as_count, (counts["prompt_tokens"], counts.get("completion_tokens"), cached))
+        )
+    else:
+        message.usage = anthropic_usage(counts)

@@ -1,0 +1,235 @@
+"""Runs an import: finds the files, passes over those that have not changed, and reads the rest."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import apsw
+from msgspec import Struct
+
+from turnkeep.interchange.fields import MALFORMED, digest
+from turnkeep.interchange.intake import Intake
+from turnkeep.interchange.own_files import OwnFiles
+from turnkeep.interchange.reading.database import SIDECARS, stamp_of
+from turnkeep.interchange.reading.source import Source
+from turnkeep.interchange.registry import IMPORTERS, importers
+from turnkeep.interchange.report import FileReport, ImportReport
+from turnkeep.interchange.staging import Staging
+from turnkeep.model.errors import InvalidInput
+from turnkeep.sessions.store import Store
+from turnkeep.storage import bulk
+from turnkeep.storage.codec import Damaged
+from turnkeep.storage.database import Transaction
+from turnkeep.storage.failures import failure
+from turnkeep.storage.records import NAMESPACE_ITSELF, Records
+
+PathName = str | os.PathLike[str]
+OnProgress = Callable[[int, int], None]
+
+_LEDGER = "turnkeep.imported_file"
+_NOT_ENTERED = frozenset({".git", "node_modules", "__pycache__"})
+
+
+class Found(NamedTuple):
+    path: str
+    size: int
+    named: bool
+    trouble: str = ""
+
+
+class _Seen(Struct, array_like=True):
+    """How a file stood when it was last imported in full."""
+
+    stamp: str
+    format: str
+    sessions: list[str]
+    aliases: dict[bytes, str]
+    skipped: list[str]
+
+
+def import_sessions(
+    store: Store, paths: PathName | Iterable[PathName] | None = None, *, progress: OnProgress | None = None
+) -> ImportReport:
+    """Import other tools' sessions from files and folders; with no `paths`, from their default locations.
+
+    Formats are detected by content. Importing again adds only what is new. A bad file is reported and
+    does not stop the others. `progress` hears the bytes done and the bytes in all.
+    """
+    if store._db.settings.read_only:
+        raise failure("read_only", store._db.label, "importing is a write")
+    if paths is None:
+        files = [
+            file._replace(named=False) for _, place in default_locations() for file in find_files([place])
+        ]
+    else:
+        files = list(find_files([paths] if isinstance(paths, str | os.PathLike) else paths))
+    return _Run(store, files, progress).run()
+
+
+def default_locations() -> list[tuple[str, Path]]:
+    """The format and path of each place where an installed tool keeps its sessions."""
+    return [
+        (name, place)
+        for name, module in importers().items()
+        for place in module.locations()
+        if place.exists()
+    ]
+
+
+def find_files(paths: Iterable[PathName]) -> Iterator[Found]:
+    """Each file once. Links are followed when they are named, and not when a folder holds them."""
+    seen: set[str] = set()
+    for given in paths:
+        if not isinstance(given, str | os.PathLike):
+            raise InvalidInput(f"a path is text or a Path, not {given!r:.60}")
+        path = os.path.expanduser(os.fsdecode(given))
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError) as error:
+            yield Found(path, 0, True, _cause(error))
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            files = _walk(path, named=True)
+        else:
+            trouble = "" if stat.S_ISREG(status.st_mode) else "it is no regular file; save it to one first"
+            files = iter([Found(path, status.st_size, True, trouble)])
+        for file in files:
+            if (absolute := os.path.abspath(file.path)) not in seen:
+                seen.add(absolute)
+                yield file
+
+
+def _walk(folder: str, *, named: bool) -> Iterator[Found]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: (entry.is_dir(follow_symlinks=False), entry.name))
+    except OSError as error:
+        yield Found(folder, 0, named, _cause(error))
+        return
+    names = {entry.name for entry in entries}
+    for entry in entries:
+        if entry.is_symlink():
+            yield Found(entry.path, 0, False, "it is a link; name it on its own to follow it")
+        elif entry.is_dir():
+            yield from () if entry.name in _NOT_ENTERED else _walk(entry.path, named=False)
+        elif entry.is_file() and not (
+            entry.name.endswith(SIDECARS) and entry.name.rpartition("-")[0] in names
+        ):
+            try:
+                yield Found(entry.path, entry.stat().st_size, False)
+            except OSError as error:
+                yield Found(entry.path, 0, False, _cause(error))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, apsw.Error):
+        return f"the database cannot be read ({error}); try SQLite's .recover on a copy"
+    if isinstance(error, OSError):
+        return f"it cannot be read: {error.strerror or error}"
+    if isinstance(error, InvalidInput):
+        return str(error)
+    return f"its content has an unexpected shape ({type(error).__name__}: {error!s:.200})"
+
+
+class _Run:
+    def __init__(self, store: Store, files: list[Found], progress: OnProgress | None) -> None:
+        self._scope, self._files, self._progress = store._scope, files, progress
+        self._staging = Staging(store._scope)
+        self._ledger = Records(store._scope.namespace, NAMESPACE_ITSELF, _LEDGER, _Seen)
+        self._done, self._total = 0, sum(file.size for file in files)
+        self._own_files = OwnFiles(store)
+
+    def run(self) -> ImportReport:
+        report = ImportReport()
+        for file in self._files:
+            self._tell(0)
+            report.files.append(self._import(file))
+            self._done += file.size
+        self._staging.flush()
+        self._tell(0)
+        return report
+
+    def _tell(self, extra: int) -> None:
+        if self._progress:
+            self._progress(self._done + extra, self._total)
+
+    def _import(self, file: Found) -> FileReport:
+        report = FileReport(Path(file.path))
+        trouble = file.trouble
+        if not trouble:
+            source = Source(report.path, on_progress=lambda done: self._tell(min(done, file.size)))
+            try:
+                trouble = self._read(file, source, report)
+            except (OSError, apsw.Error, RecursionError, *MALFORMED) as error:
+                trouble = _cause(error)
+            report.problems = source.problems
+        if trouble and (report.imported or report.unchanged):
+            report.problems.append(f"the rest was left out: {trouble}")
+        elif trouble:
+            report.skipped.append(trouble)
+            report.failed = file.named
+        return report
+
+    def _read(self, file: Found, source: Source, report: FileReport) -> str:
+        """Returns the reason if the file could not be read."""
+        status = os.stat(file.path)
+        # Opening the store's own files by other means would drop this process's locks on them.
+        if self._own_files.include(status):
+            return "it belongs to the store that is being imported into"
+        key, stamp = digest(os.path.abspath(file.path)).hex(), stamp_of(file.path, status)
+        seen = self._last_seen(key)
+        if (
+            seen
+            and seen.stamp == stamp
+            and bulk.all_exist(self._scope.db, self._scope.namespace, seen.sessions)
+        ):
+            report.format, report.unchanged, report.skipped = seen.format, seen.sessions, seen.skipped
+            return ""
+        intake = Intake(self._staging, source, report, seen.aliases if seen else {})
+        with source:
+            report.format = next(
+                (name for name, module in importers().items() if module.recognises(source)), None
+            )
+            if not report.format and (source.database or source.sample or source.problems):
+                return _unknown(source)
+            try:
+                if report.format:
+                    importers()[report.format].read(source, intake)
+            finally:
+                intake.finish()
+        sessions = [*report.imported, *report.unchanged]
+        if not sessions and source.problems:
+            return "no message could be read from it"
+        if not sessions and not report.skipped:
+            intake.skip("it is empty: it holds no messages")
+        elif intake.empty_sessions:
+            intake.skip(f"{intake.empty_sessions} of its sessions are empty: they hold no messages")
+
+        def remember(tx: Transaction) -> None:
+            now = _Seen(
+                "" if intake.is_incomplete else stamp, report.format or "", sessions, intake.aliases, []
+            )
+            now.skipped = report.skipped if not sessions else []
+            self._ledger.put(tx, key, now)
+
+        if report.format:
+            self._staging.afterwards(remember)
+        return ""
+
+    def _last_seen(self, key: str) -> _Seen | None:
+        try:
+            return self._ledger.get(self._scope.db, key)
+        except Damaged:
+            return None  # only a shortcut is lost: the file is read again, and the record replaced
+
+
+def _unknown(source: Source) -> str:
+    if source.database and "turnkeep_migrations" in source.database.tables:
+        return "it is a turnkeep store; use `turnkeep copy`"
+    if not source.database and not source.sample and source.looks_like_json:
+        return "no whole record could be read from it"
+    source.problems.clear()
+    kind = "a SQLite database" if source.database else "JSON" if source.sample else "not JSON or SQLite"
+    return f"unknown format ({kind}); turnkeep reads {', '.join(IMPORTERS)}"

@@ -1,0 +1,173 @@
+"""Joins a draft to what the store already holds of that session."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
+
+from turnkeep.interchange import session_state
+from turnkeep.interchange.details import Details
+from turnkeep.interchange.draft import Draft, Progress
+from turnkeep.interchange.fields import digest
+from turnkeep.interchange.reading.source import Source
+from turnkeep.interchange.staging import Staged, Staging
+from turnkeep.model.entries import Boundary, Entry, Jump, Note, now_ms
+from turnkeep.model.errors import InvalidInput
+from turnkeep.model.messages import Message
+from turnkeep.sessions.view import Scope
+from turnkeep.storage import bulk
+from turnkeep.storage.catalog import NewSession, State
+from turnkeep.storage.database import Transaction
+from turnkeep.storage.log import Log
+from turnkeep.storage.records import Records
+
+RECEIPT = "turnkeep.import"
+
+
+class Receipt(Struct, array_like=True):
+    """What earlier imports put into a session. It holds digests only, so redacted text stays gone."""
+
+    identity: bytes
+    progress: Progress = field(default_factory=Progress)
+    head: int = 0
+    continued_here: bool = False
+    details: dict[str, bytes] = field(default_factory=dict)
+
+
+def receipt_of(scope: Scope, state: State) -> Receipt | None:
+    return Records(scope.namespace, state.log, RECEIPT, Receipt).get(scope.db)
+
+
+class Merge:
+    def __init__(
+        self,
+        staging: Staging,
+        staged: Staged,
+        source: Source,
+        receipt: Receipt | None,
+        identity: bytes,
+        on_close: Callable[["Merge"], None],
+    ) -> None:
+        self.staged, self.identity, self.changed = staged, identity, False
+        self._staging, self._source, self._on_close = staging, source, on_close
+        self._receipt = receipt = receipt or Receipt(identity)
+        self._first_head = staged.state.head if staged.state else 0
+        self._left_branch = False
+        self.remark = ""
+        if staged.state and not receipt.continued_here:
+            receipt.continued_here = _has_moved_on(staging.scope, staged.state, receipt.head)
+        self._is_new = not staged.state
+        self.draft = Draft(
+            staged.id, source, receipt.progress, self._first_head, self._take, aside=receipt.continued_here
+        )
+
+    def _take(self, draft: Draft) -> None:
+        """Called as the draft grows, and when it closes."""
+        if draft.closed:
+            self._close()
+            return
+        self._encode()
+        # With turns added here, the way back to them has to be in the same transaction.
+        if draft.has_content and not self._receipt.continued_here:
+            self._prepare({})
+            self._staging.offer(self.staged)
+
+    def _encode(self) -> None:
+        entries, self.draft.entries = self.draft.entries, []
+        for entry in entries:
+            self.changed = True
+            self._left_branch = self._left_branch or isinstance(entry, Jump)
+            try:
+                self.staged.add(entry)
+            except InvalidInput as error:
+                self._source.report(f"session {self.staged.id}", f"an entry was left out: {error}")
+                self.staged.add(Note("", {"type": "gap", "reason": str(error)}))
+
+    def _close(self) -> None:
+        draft, receipt = self.draft, self._receipt
+        self._encode()
+        if receipt.continued_here and self._left_branch:
+            self._append(Jump(self._first_head, "return", now_ms()))
+            self.remark = (
+                f"session {draft.id} was continued here, so its new turns went to a side branch;"
+                f" see `turnkeep show {draft.id} --branches`"
+            )
+        details = asdict(draft.details) | {"spending": draft.spending_digest()}
+        marks = {name: digest(value) for name, value in details.items() if value}
+        fresh = {name: details[name] for name, mark in marks.items() if receipt.details.get(name) != mark}
+        receipt.details = marks
+        # A file's own time stands in where the source has none, and is no reason to write.
+        self.changed = self.changed or bool(fresh.keys() - {"created_ms", "updated_ms"})
+        if not receipt.continued_here and self.changed:
+            for note in session_state.notes(draft.details):
+                self._append(note)
+        self._prepare(fresh)
+        self._on_close(self)
+
+    def _append(self, entry: Entry) -> None:
+        self.staged.add(entry)
+        self.draft.head += 1
+
+    def _prepare(self, fresh: dict[str, Any]) -> None:
+        draft = self.draft
+        self._receipt.head = draft.head
+        if not self.staged.state:
+            self.staged.new = NewSession(id=draft.id, listed=1, **_times(draft), **_columns(draft.details))
+        self.staged.also = partial(self._save, fresh)
+
+    def _save(self, fresh: dict[str, Any], tx: Transaction, log: int) -> None:
+        scope, draft = self._staging.scope, self.draft
+        Records(scope.namespace, log, RECEIPT, Receipt).put(tx, "", self._receipt)
+        if not draft.closed:
+            return
+        if self.staged.state:
+            bulk.describe(tx, log, self._updates(fresh, bulk.description_of(tx, log)))
+        elif draft.details.pinned:
+            bulk.describe(tx, log, {"pinned": 1})
+        session_state.save(tx, scope, log, draft, fresh, is_new=self._is_new)
+
+    def _updates(self, fresh: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        """What changed at the source, short of a title given here."""
+        columns = _columns(self.draft.details) | {"pinned": int(self.draft.details.pinned)}
+        sources = {"title_source": "title", "directory": "folders", "parent_id": "parent"}
+        updates = {name: value for name, value in columns.items() if sources.get(name, name) in fresh}
+        if stored["title_source"] == "user" and not self._is_new:
+            updates.pop("title", None)
+            updates.pop("title_source", None)
+        return updates | {"updated_at": _times(self.draft)["updated_at"]}
+
+
+def _has_moved_on(scope: Scope, state: State, imported_head: int) -> bool:
+    if state.streaming:
+        return True
+    if state.head <= imported_head:
+        return False
+    runs = Log(scope.db, scope.namespace, state.log, state.base).walk([(imported_head + 1, state.head)])
+    return any(isinstance(entry, Message | Jump | Boundary) for run in runs for entry in run.entries)
+
+
+def _times(draft: Draft) -> dict[str, Any]:
+    details = draft.details
+    created = details.created_ms or details.updated_ms or draft.file_time_ms
+    updated = max(created, details.updated_ms or draft.file_time_ms)
+    return {"created_at": created * 1000, "updated_at": updated * 1000}
+
+
+def _columns(details: Details) -> dict[str, Any]:
+    return {
+        "kind": details.kind,
+        "title": details.title,
+        "title_source": details.title_source if details.title else "",
+        "directory": local_form(details.folders[0]) if details.folders else "",
+        "parent_id": details.parent,
+    }
+
+
+def local_form(folder: str) -> str:
+    """A folder as lists filter on it. One that is not on this machine stays as the source wrote it."""
+    # Even looking at a UNC path would contact the host that the transcript names.
+    is_here = not folder.startswith(("//", "\\\\")) and os.path.isabs(folder) and os.path.isdir(folder)
+    return os.path.realpath(folder) if is_here else folder

@@ -1,0 +1,124 @@
+"""One file offered for import."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any, Self
+
+from turnkeep.interchange.reading.database import SQLITE_MAGIC, Database, is_live
+from turnkeep.interchange.reading.records import Record, read_records
+from turnkeep.interchange.reading.unpacking import unpack, unpacker_for
+from turnkeep.model.errors import InvalidInput
+
+_SAMPLE_RECORDS = 40
+_MAX_LAYERS = 4
+_MAX_PROBLEMS = 100
+
+
+class Source:
+    """A file's content, as a `database` or as JSON `records`, and the problems met in reading it."""
+
+    def __init__(self, path: Path, on_progress: Callable[[int], None] | None = None) -> None:
+        self.path = path
+        self.time_ms = 0  # when the file was last changed
+        self.looks_like_json = False
+        self._on_progress = on_progress
+        self.problems: list[str] = []
+        self.database: Database | None = None
+        # The first few values, by which importers recognise their format.
+        self.sample: list[Any] = []
+        self._records: Iterator[Record] = iter(())
+        self._file: IO[bytes] | None = None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        try:
+            self._open()
+        except BaseException:
+            self._cleanup.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def objects(self) -> list[dict[str, Any]]:
+        """The JSON objects among the first few values."""
+        return [value for value in self.sample if isinstance(value, dict)]
+
+    def advance(self) -> None:
+        """Say how far the reading has come."""
+        if self._on_progress and self._file:
+            self._on_progress(self._file.tell())
+
+    def records(self) -> Iterator[Record]:
+        """Each JSON value with its line. Can be read once."""
+        return self._records
+
+    def ends_mentioning(self, text: str) -> bool:
+        """Whether `text` occurs near the end of the file."""
+        if not self._file:
+            return False
+        position = self._file.tell()
+        self._file.seek(max(0, self._file.seek(0, os.SEEK_END) - 2**22))
+        found = text.encode() in self._file.read()
+        self._file.seek(position)
+        return found
+
+    def report(self, where: int | str, problem: str) -> None:
+        """Note a gap or fault at a line number, or at a place named in words."""
+        if len(self.problems) < _MAX_PROBLEMS:
+            place = f"line {where}" if isinstance(where, int) else where
+            self.problems.append(f"{place}: {problem}" if place else problem)
+        elif len(self.problems) == _MAX_PROBLEMS:
+            self.problems.append("further problems are not listed")
+
+    def _open(self) -> None:
+        path = Path(os.path.realpath(self.path)) if self.path.is_symlink() else self.path
+        self.time_ms = max(0, path.stat().st_mtime_ns // 10**6)
+        # Closing a plain handle on a database would drop any lock that this process holds on it.
+        if not is_live(path):
+            file: IO[bytes] = self._cleanup.enter_context(path.open("rb", buffering=2**17))
+            for layer in range(_MAX_LAYERS + 1):
+                head = file.read(64)
+                file.seek(0)
+                if not (unpacker := unpacker_for(head)):
+                    break
+                if layer == _MAX_LAYERS:
+                    raise InvalidInput("it is packed too many times over; unpack it first")
+                path = self._scratch / f"layer-{layer}"
+                output = self._cleanup.enter_context(path.open("w+b"))
+                if problem := unpack(unpacker, file, output):
+                    self.report("", problem)
+                file = output
+                file.seek(0)
+            if not head.startswith(SQLITE_MAGIC):
+                self._file = file
+                self.looks_like_json = bool(re.match(rb'[\s\0\xef\xbb\xbf]*(\{\s*"|\[\s*[{\[])', head))
+                records = read_records(file, self.report)
+                first = list(islice(records, _SAMPLE_RECORDS))
+                self.sample = [value for _, value in first]
+                self._records = chain(first, records)
+                return
+        self.database = Database(path, self._scratch)
+        self._cleanup.callback(self.database.close)
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="turnkeep-")))
+
+
+def file_within(folder: Path, reference: str) -> Path | None:
+    """The regular file that a transcript's `reference` names, unless it lies outside `folder`."""
+    try:
+        root = folder.resolve()
+        target = (root / reference).resolve()
+        return target if target.is_relative_to(root) and target.is_file() else None
+    except (OSError, ValueError, RuntimeError):
+        return None

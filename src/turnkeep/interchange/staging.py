@@ -1,0 +1,111 @@
+"""Gathers imported sessions into transactions large enough to be fast, and too short to hold anyone up."""
+
+from collections.abc import Callable
+
+from turnkeep import providers
+from turnkeep.model.entries import Entry
+from turnkeep.model.messages import Message
+from turnkeep.sessions.view import Scope
+from turnkeep.storage import bulk, catalog, codec, leases
+from turnkeep.storage.catalog import NewSession, State
+from turnkeep.storage.codec import Encoded
+from turnkeep.storage.database import Conflict, Transaction
+
+_TRANSACTION_BYTES = 4 * 2**20
+_TRANSACTION_SESSIONS = 200
+
+
+class Staged:
+    """Entries on their way into one session. `state` is None until the session exists."""
+
+    def __init__(self, scope: Scope, id: str, state: State | None, on_refusal: Callable[[str], None]) -> None:
+        self.scope, self.id, self.state, self.on_refusal = scope, id, state, on_refusal
+        self.new = NewSession(id=id)
+        # Whatever else belongs in the same transaction. It is given the session's log.
+        self.also: Callable[[Transaction, int], None] = lambda tx, log: None
+        self.entries: list[Entry] = []
+        self.encoded: list[Encoded] = []
+        self.size = 0
+        self.is_complete = False
+        self.is_refused = False
+
+    def add(self, entry: Entry) -> None:
+        if not self.scope.keep_reasoning and isinstance(entry, Message):
+            entry = providers.without_reasoning(entry)
+        encoded = codec.encode_entry(entry)
+        self.entries.append(entry)
+        self.encoded.append(encoded)
+        self.size += len(encoded.payload) + (sum(map(len, encoded.blobs.values())) if encoded.blobs else 0)
+
+    def write(self, tx: Transaction) -> State | None:
+        state = self.state or catalog.state_of(tx, catalog.insert(tx, self.scope.namespace, self.new))
+        assert state
+        bulk.extend(tx, self.scope.namespace, state, self.entries, self.encoded)
+        self.also(tx, state.log)
+        return None if self.is_complete else catalog.state_of(tx, state.log)
+
+    def clear(self, state: State | None) -> None:
+        self.state, self.entries, self.encoded, self.size = state, [], [], 0
+
+    def refuse(self, reason: str) -> None:
+        self.is_refused = True
+        self.on_refusal(reason)
+
+
+class Staging:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self._sessions: dict[str, Staged] = {}
+        self._steps: list[Callable[[Transaction], None]] = []
+
+    def find(self, id: str) -> State | None:
+        """The stored state of a session, once whatever is staged for it has been written."""
+        if id in self._sessions:
+            self.flush()
+        return catalog.find(self.scope.db, self.scope.namespace, id)
+
+    def offer(self, staged: Staged) -> None:
+        """Have `staged` written, now or with those that follow."""
+        self._sessions[staged.id] = staged
+        size = sum(session.size for session in self._sessions.values())
+        # An existing session goes at once, before a writer can resume it.
+        is_urgent = staged.state and staged.is_complete
+        if is_urgent or size >= _TRANSACTION_BYTES or len(self._sessions) >= _TRANSACTION_SESSIONS:
+            self.flush()
+
+    def afterwards(self, step: Callable[[Transaction], None]) -> None:
+        """Run `step` with the sessions staged so far, and never before them."""
+        self._steps.append(step)
+
+    def flush(self) -> None:
+        sessions, steps = list(self._sessions.values()), self._steps
+        self._sessions, self._steps = {}, []
+        for staged in sessions:
+            if not staged.state or staged.is_refused:
+                continue
+            if staged.state.deleted_at:
+                staged.refuse(f"session {staged.id!r} is in the trash; restore it, then import again")
+            elif leases.is_held(self.scope.db, staged.state):
+                staged.refuse(
+                    f"{leases.busy(staged.id, staged.state)}".partition(";")[0] + "; import again later"
+                )
+        try:
+            self._write(sessions, steps)
+        except Conflict:
+            for staged in sessions:
+                try:
+                    self._write([staged], [])
+                except Conflict:
+                    staged.refuse(f"session {staged.id!r} was changed during the import; import again")
+            self._write([], steps)
+
+    def _write(self, sessions: list[Staged], steps: list[Callable[[Transaction], None]]) -> None:
+        def work(tx: Transaction) -> list[State | None]:
+            states = [None if staged.is_refused else staged.write(tx) for staged in sessions]
+            for step in steps:
+                step(tx)
+            return states
+
+        if sessions or steps:
+            for staged, state in zip(sessions, self.scope.db.write("import", work), strict=True):
+                staged.clear(state)
