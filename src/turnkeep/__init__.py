@@ -3,6 +3,9 @@
 Public are the names in `__all__`, `turnkeep.aio`, `turnkeep.testing` and `turnkeep.integrations.*`.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from turnkeep.model.entries import Damage
 from turnkeep.model.errors import (
     InvalidInput,
@@ -42,6 +45,18 @@ from turnkeep.sessions.state.faces import Control
 from turnkeep.sessions.store import Store, open
 from turnkeep.storage.migrate import Progress
 
+if TYPE_CHECKING:
+    from turnkeep.interchange.exporting import export_session
+    from turnkeep.interchange.importing import import_sessions
+    from turnkeep.interchange.report import ImportReport
+
+# Loaded on first use, to keep `import turnkeep` fast.
+_LAZY = {
+    "ImportReport": "interchange.report",
+    "export_session": "interchange.exporting",
+    "import_sessions": "interchange.importing",
+}
+
 __all__ = [
     "Branch",
     "Control",
@@ -51,6 +66,7 @@ __all__ = [
     "FileChange",
     "FileEdit",
     "History",
+    "ImportReport",
     "InvalidInput",
     "InvalidState",
     "LeaseLost",
@@ -82,5 +98,14 @@ __all__ = [
     "Usage",
     "check",
     "convert",
+    "export_session",
+    "import_sessions",
     "open",
 ]
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'turnkeep' has no attribute {name!r}")
+        return getattr(import_module(f"turnkeep.{_LAZY[name]}"), name)

@@ -15,6 +15,8 @@ COMMANDS = {
     "list": "listing:list_sessions",
     "show": "showing:show",
     "history": "showing:history",
+    "import": "importing:import_",
+    "export": "exporting:export",
     "fork": "branching:fork",
     "rewind": "branching:rewind",
 }

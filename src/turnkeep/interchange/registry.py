@@ -33,6 +33,7 @@ IMPORTERS = {
 EXPORTERS = {
     "json": "lossless_export:export_json",
     "markdown": "markdown:export_markdown",
+    "html": "html:export_html",
     "atif": "atif_export:export_atif",
     "zed": "zed_export:export_zed",
     "zed-older": "zed_export:export_for_older_zed",

@@ -19,7 +19,7 @@ from turnkeep.storage.log import (
 
 SEGMENT_BYTES = 512 * 1024
 # A batch this long goes straight into segments.
-_PACK_BATCHES_FROM = 8
+PACK_BATCHES_FROM = 8
 _INSERT = "INSERT INTO entries VALUES (?, ?, ?)"
 
 
@@ -32,7 +32,7 @@ def append(
     encoded: Sequence[Encoded],
 ) -> None:
     """Insert entries numbered from `first`, with their blobs, jumps and marks."""
-    if len(encoded) < _PACK_BATCHES_FROM:
+    if len(encoded) < PACK_BATCHES_FROM:
         for number, (payload, _) in enumerate(encoded, first):
             tx.run(_INSERT, position(log, number), 1, codec.join_row([payload], number))
     else:

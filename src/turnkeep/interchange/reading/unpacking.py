@@ -133,7 +133,11 @@ def _wide_encoding(head: bytes) -> str | None:
         if head.startswith(mark):
             return encoding
     # With no mark, the ASCII that JSON starts with shows the width and the byte order.
-    if head.replace(b"\0", b"").lstrip()[:1] not in (b"{", b"[") or head.count(0) < len(head) // 3 or b'{"' in head:
+    if (
+        head.replace(b"\0", b"").lstrip()[:1] not in (b"{", b"[")
+        or head.count(0) < len(head) // 3
+        or b'{"' in head
+    ):
         return None
     return _UNMARKED.get("".join("x" if byte else "0" for byte in head[:4]))
 
