@@ -120,6 +120,8 @@ class SqliteDatabase(Database):
     def _create_file(self) -> None:
         if os.path.isdir(self.path):
             raise failure("open_failed", self.path, "this is a folder, not a file")
+        if os.path.isfile(self.path) and os.path.getsize(self.path) == 1:  # SQLite would take it for empty
+            raise failure("not_a_database", self.path, "file is not a database")
         if self.settings.read_only:
             os.stat(self.path)
             return

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from turnkeep.model.entries import number_of
-from turnkeep.model.errors import InvalidInput, InvalidState, StorageError, TurnkeepError
+from turnkeep.model.errors import InvalidInput, InvalidState, StorageError
 from turnkeep.model.messages import Message
 from turnkeep.sessions import branching
 from turnkeep.sessions.files.checkpoints import Checkpoint, checkpoints_after, workspace_of
@@ -51,7 +51,7 @@ def _plan_file(workspace: Workspace, name: str, newest_first: list[Checkpoint]) 
     path, wanted = workspace.path_of(name), newest_first[-1].before or Snapshot()
     try:
         current = workspace.look(name)
-    except TurnkeepError as error:
+    except InvalidInput as error:
         return _Planned(FileChange(path, "restore" if wanted.digest else "delete", str(error)), None)
     if current.same_as(wanted):
         return None
