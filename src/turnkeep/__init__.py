@@ -6,6 +6,7 @@ Public are the names in `__all__`, `turnkeep.aio`, `turnkeep.testing` and `turnk
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from turnkeep.history.notices import missing_result
 from turnkeep.model.entries import Damage
 from turnkeep.model.errors import (
     InvalidInput,
@@ -32,10 +33,11 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
-from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert
+from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert, parse
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.files.handles import FileEdit
 from turnkeep.sessions.files.restoring import FileChange
+from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery
 from turnkeep.sessions.reply import Reply
@@ -86,6 +88,7 @@ __all__ = [
     "Session",
     "SessionBusy",
     "SessionInfo",
+    "SessionLog",
     "SessionNotFound",
     "SessionReader",
     "SharedContext",
@@ -100,7 +103,9 @@ __all__ = [
     "convert",
     "export_session",
     "import_sessions",
+    "missing_result",
     "open",
+    "parse",
 ]
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

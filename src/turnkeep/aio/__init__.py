@@ -4,8 +4,10 @@ Each call runs the one synchronous core on a worker thread. A cancelled task wai
 first, so cancellation never leaves half of one.
 """
 
+from turnkeep.aio.bridge import off_loop
+from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Reply, Session, SessionReader
 from turnkeep.aio.state import Control
 from turnkeep.aio.store import Store, open
 
-__all__ = ["Control", "Reply", "Session", "SessionReader", "Store", "open"]
+__all__ = ["Control", "Reply", "Session", "SessionLog", "SessionReader", "Store", "off_loop", "open"]

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
+from turnkeep.aio.log import SessionLog
 from turnkeep.aio.state import ReadableState
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
 from turnkeep.providers import History
@@ -134,6 +135,10 @@ class Session(_Reading[session.Session]):
     evict = awaited(session.Session.evict)
     unevict = awaited(session.Session.unevict)
     fork = opening(session.Session.fork)
+
+    def log(self, name: str) -> SessionLog:
+        """For adapters: the messages and the entries called `name`, written under this lease."""
+        return SessionLog(self.sync.log(name), self._run)
 
     def reply(self, history: History | None = None) -> "Reply":
         """An asynchronous context manager that records the model's answer to `history` as it comes."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Self
 
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
+from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Session, SessionReader, opened, opening
 from turnkeep.aio.state import Control
 from turnkeep.model.errors import SessionBusy
@@ -50,6 +51,7 @@ class Store(Twin[store.Store]):
     resume_latest = _waiting(store.Store.resume_latest)
     fork = opening(store.Store.fork)
     sessions = awaited(store.Store.sessions)
+    find_entries = awaited(store.Store.find_entries)
     close = awaited(store.Store.close)
 
     def namespace(self, name: str) -> "Store":
@@ -63,6 +65,10 @@ class Store(Twin[store.Store]):
     async def control(self, id: str) -> Control:
         """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
         return Control(await off_loop(lambda: self.sync.control(id)))
+
+    def log(self, id: str, name: str) -> SessionLog:
+        """For adapters: the messages and the entries called `name`, with writes that take no lease."""
+        return SessionLog(self.sync.log(id, name), off_loop)
 
     async def __aenter__(self) -> Self:
         return self

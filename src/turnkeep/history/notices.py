@@ -24,6 +24,7 @@ PAST_TOOL = "Used earlier in this conversation and no longer available. Do not c
 
 
 def missing_result(call: ToolCall) -> str:
+    """What a model is told in place of the result of a call that has none."""
     if not call.complete:
         return CUT_OFF
     return NEVER_STARTED if call.status in ("pending", "waiting", "skipped") else OUTCOME_UNKNOWN

@@ -14,6 +14,7 @@ from turnkeep.sessions.content import Content, messages_from, prompt_from
 from turnkeep.sessions.files import restoring
 from turnkeep.sessions.files.handles import Files
 from turnkeep.sessions.journal import Journal
+from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery, recovery_of
 from turnkeep.sessions.reply import Reply
@@ -91,6 +92,10 @@ class Session(SessionReader, Updatable):
     def deny_tool(self, call: ToolCall | str, reason: str) -> ToolResult:
         """Answer a call with an error that gives `reason`, and run nothing."""
         return self._journal.deny(key_of(call), reason)
+
+    def log(self, name: str) -> SessionLog:
+        """For adapters: the messages and the entries called `name`, written under this lease."""
+        return SessionLog(self._writer.scope, self.id, name, self._writer)
 
     def pop(self) -> Message | None:
         """Take the last item of the context off the active branch, and return it."""

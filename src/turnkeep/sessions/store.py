@@ -4,22 +4,24 @@ import math
 import os
 from collections.abc import Callable
 from types import TracebackType
-from typing import Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
 from turnkeep.sessions.content import Content
 from turnkeep.sessions.leasing import Leasing, OpenSessions
+from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.session import Session
 from turnkeep.sessions.state import details
 from turnkeep.sessions.state.access import Unleased
 from turnkeep.sessions.state.checks import Directory as Directory
 from turnkeep.sessions.state.checks import normal_directory as normal_directory
+from turnkeep.sessions.state.entries import checked_key, kind_of
 from turnkeep.sessions.state.faces import Control
 from turnkeep.sessions.view import Scope, View
-from turnkeep.storage import catalog
+from turnkeep.storage import catalog, record_lookup
 from turnkeep.storage.catalog import NewSession
 from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Durability, Settings
@@ -158,6 +160,17 @@ class Store:
     def control(self, id: str) -> Control:
         """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
         return Control(Unleased(self._scope, id, self._leasing.find(id)))
+
+    def log(self, id: str, name: str) -> SessionLog:
+        """For adapters: the messages and the entries called `name`, with writes that take no lease."""
+        id = checked_id(id, "a session id")
+        return SessionLog(self._scope, id, name, None, lambda: self.resume(id).close())
+
+    def find_entries(self, name: str, key: str = "") -> dict[str, Any]:
+        """That entry of each session that has it, by session id, the last written session first."""
+        return record_lookup.of_every_session(
+            self._db, self._scope.namespace, kind_of(name), checked_key(key)
+        )
 
     def fork(
         self, id: str, *, before: str | None = None, key: str | None = None, input: Content | None = None

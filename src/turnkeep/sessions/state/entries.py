@@ -31,7 +31,7 @@ class Entries:
     def get(self, name: str, key: str = "") -> Any: ...
     def get(self, name: str, key: str = "", *, type: Any = Any) -> Any:
         """The value, as `type` if one is given, or None."""
-        value = self._records(name).get(self._view.db, _key(key))
+        value = self._records(name).get(self._view.db, checked_key(key))
         return None if value is None else checks.as_type(value, type, f"the entry {key!r} of {name!r}")
 
     def items(
@@ -68,7 +68,7 @@ class Entries:
 
     def put(self, name: str, key: str, value: object) -> None:
         """Store plain values, bytes, or a dataclass, struct or Pydantic model."""
-        self.write({(checked_id(name, "an entry's name"), _key(key)): value})
+        self.write({(checked_id(name, "an entry's name"), checked_key(key)): value})
 
     def delete(self, name: str, key: str = "") -> None:
         self.write(delete=[(name, key)])
@@ -106,13 +106,17 @@ class Entries:
     def _located(self, address: Address) -> tuple[Records[Any], str]:
         if not isinstance(address, tuple) or len(address) != 2:
             raise InvalidInput(f"an entry is named by a pair (name, key), not by {address!r:.60}")
-        return self._records(address[0]), _key(address[1])
+        return self._records(address[0]), checked_key(address[1])
 
     def _records(self, name: str) -> Records[Any]:
-        return self._view.records(ENTRY + _sortable(checked_id(name, "an entry's name")), object)
+        return self._view.records(kind_of(name), object)
 
 
-def _key(key: str) -> str:
+def kind_of(name: str) -> str:
+    return ENTRY + _sortable(checked_id(name, "an entry's name"))
+
+
+def checked_key(key: str) -> str:
     return _sortable(checked_id(key, "an entry's key", allow_empty=True))
 
 
@@ -124,8 +128,8 @@ def _sortable(text: str) -> str:
 
 def _range(prefix: str, after: str | None, limit: int | None, reverse: bool) -> records.Range:
     return records.Range(
-        _key(prefix),
-        None if after is None else _key(after),
+        checked_key(prefix),
+        None if after is None else checked_key(after),
         None if limit is None else checks.count(limit, "limit"),
         bool(reverse),
     )

@@ -1,0 +1,40 @@
+"""A writer with no lease. Its fence is that nobody else holds one, and that the log has not moved."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from turnkeep.sessions.view import View
+from turnkeep.sessions.writer import Writer
+from turnkeep.storage.catalog import State
+from turnkeep.storage.database import Conflict, Transaction
+
+T = TypeVar("T")
+
+
+class Guest(Writer):
+    """It never asks the database where the log stands: a write from a stale state raises `Conflict`."""
+
+    @property
+    def holds_lease(self) -> bool:
+        return False
+
+    @property
+    def may_write(self) -> bool:
+        state = self.state
+        return not (state.token or state.streaming or state.archived_at or state.deleted_at)
+
+    def check_lease(self) -> None:
+        if not self.may_write:
+            raise Conflict
+
+    def sync(self) -> None:
+        pass
+
+    def refresh(self) -> None:
+        View.refresh(self)
+
+    def catch_up(self, state: State) -> None:
+        self._adopt(state)
+
+    def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
+        return self.db.write(name, work, durable=durable)

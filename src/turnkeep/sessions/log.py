@@ -1,0 +1,232 @@
+"""The low-level face of a session, for adapters of frameworks that run the agent loop themselves."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from turnkeep import providers
+from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, Sent, message_id, now_ms, number_of
+from turnkeep.model.errors import InvalidInput, InvalidState
+from turnkeep.model.messages import Message, ToolResult
+from turnkeep.model.values import plain
+from turnkeep.sessions.content import messages_from
+from turnkeep.sessions.guest import Guest
+from turnkeep.sessions.state import checks
+from turnkeep.sessions.state.entries import checked_key, kind_of
+from turnkeep.sessions.view import Scope
+from turnkeep.sessions.writer import Writer
+from turnkeep.storage import catalog
+from turnkeep.storage.database import Conflict, Transaction
+from turnkeep.storage.record_lookup import SessionRecords
+
+Given = Mapping[str, Any] | Callable[[list[Message]], Mapping[str, Any]] | None
+
+
+class SessionLog:
+    """A session's messages, and its `entries` of one name.
+
+    From `Session.log` it writes under that session's lease. From `Store.log` it takes none: a write is
+    refused while someone holds the lease, and a session that does not exist reads as empty.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        id: str,
+        name: str,
+        writer: Writer | None,
+        settle: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.id, self._kind = id, kind_of(name)
+        self._records = SessionRecords(scope.db, scope.namespace, id, self._kind)
+        self._scope, self._writer, self._settle = scope, writer, settle
+        self._is_guest = writer is None
+        self._lock = threading.RLock() if writer is None else writer.lock
+
+    def version(self) -> str:
+        """A token that every write and redaction changes. It is empty until the first write."""
+        with self._lock:
+            return _version(self._current())
+
+    def context(self) -> list[Message]:
+        """The messages that a model would see, with no repair."""
+        with self._lock:
+            writer = self._current()
+            return writer.conversation().context() if writer else []
+
+    def items(self, format: str, *, last: int | None = None) -> list[dict[str, Any]]:
+        """`context` in a provider's format, as `SessionReader.items` gives it, or its `last` messages."""
+        context = self.context()
+        return providers.items(context if last is None else context[max(len(context) - last, 0) :], format)
+
+    def messages(self) -> list[Message]:
+        """Every message of every branch, in the order of writing."""
+        with self._lock:
+            writer = self._current()
+            if writer is None or not writer.state.head:
+                return []
+            writer.log.damage = []
+            [(_, entries)] = writer.log.read([(1, writer.state.head)])
+            writer.report(writer.log.damage)
+            return [entry for entry in entries if isinstance(entry, Message)]
+
+    def get(self, *keys: str) -> dict[str, Any]:
+        """The entries under those of the keys that have one."""
+        return self._records.with_keys([checked_key(key) for key in keys])
+
+    def entries(
+        self, prefix: str = "", *, before: str | None = None, last: int | None = None
+    ) -> dict[str, Any]:
+        """The entries whose keys start with `prefix`, in key order; or the `last` ones `before` a key."""
+        return self._records.with_prefix(
+            checked_key(prefix),
+            None if before is None else checked_key(before),
+            None if last is None else checks.count(last, "last"),
+        )
+
+    def write(
+        self,
+        messages: Sequence[Any] = (),
+        format: str | None = None,
+        *,
+        entries: Given = None,
+        after: str | None = None,
+        replacing: str | None = None,
+        expect: str | None = None,
+    ) -> tuple[list[Message], str]:
+        """Add messages and set entries, all or nothing. Returns the stored messages and the new version.
+
+        `entries` may be a function of the messages, once they have ids; None removes a key. The messages
+        follow the end of the active branch; or the message `after`, on any branch ("" for none); or take
+        the place of the message `replacing` and all after it. If the version is not `expect`, nothing is
+        written, and `InvalidState` has the code "log_changed".
+        """
+        if after is not None and replacing is not None:
+            raise InvalidInput("give `after` or `replacing`, not both")
+        with self._lock:
+            is_stale = self._writer is None or expect not in (None, _version(self._writer))
+            while True:
+                parsed = _parsed(messages, format)
+                writer = self._ready(expect) if is_stale or not self._is_guest else self._writer
+                assert writer is not None
+                try:
+                    return _commit(writer, self._kind, parsed, entries, after, replacing), _version(writer)
+                except Conflict:
+                    if not self._is_guest:
+                        raise
+                    is_stale = True
+
+    def _current(self) -> Writer | None:
+        writer = self._writer
+        if not self._is_guest:
+            assert writer is not None
+            writer.sync()
+            return writer
+        state = catalog.find(self._scope.db, self._scope.namespace, self.id)
+        if state is None or state.deleted_at:
+            self._writer = None
+        elif isinstance(writer, Guest) and writer.state.log == state.log:
+            writer.catch_up(state)
+        else:
+            self._writer = Guest(self._scope, self.id, state)
+        return self._writer
+
+    def _ready(self, expect: str | None) -> Writer:
+        while True:
+            writer = self._current()
+            if writer is None and self._create():
+                continue
+            if writer is None or (isinstance(writer, Guest) and not writer.may_write):
+                self._settle()  # what a crash left; or it raises, as for a busy or a deleted session
+            elif expect not in (None, _version(writer)):
+                raise InvalidState(
+                    f"session {self.id!r} has changed since it was read; read it again", code="log_changed"
+                )
+            else:
+                return writer
+
+    def _create(self) -> bool:
+        """Whether the session is there now, and not in the trash. No lease is taken, not even briefly."""
+        db, namespace = self._scope.db, self._scope.namespace
+        new = catalog.NewSession(id=self.id, directory=checks.normal_directory(os.curdir))
+        with suppress(Conflict):  # the write that follows syncs this one too
+            db.write("create", lambda tx: catalog.insert(tx, namespace, new), durable=False)
+        return self._current() is not None
+
+    def __repr__(self) -> str:
+        return f"<turnkeep.SessionLog {self.id!r}>"
+
+
+def _version(writer: Writer | None) -> str:
+    if writer is None or not writer.state.head:
+        return ""
+    return f"{writer.state.log}.{writer.state.head}.{writer.state.revision}"
+
+
+def _parsed(messages: Sequence[Any], format: str | None) -> list[Message]:
+    parsed = messages_from(messages, format)
+    if any(message.key is not None for message in parsed):
+        raise InvalidInput("write() takes no message with a key; add it with Session.append")
+    return parsed
+
+
+def _commit(
+    writer: Writer, kind: str, messages: list[Message], given: Given, after: str | None, replacing: str | None
+) -> list[Message]:
+    writer.check_idle()
+    entries: list[Entry] = [*messages]
+    if after is not None:
+        # Nothing says whether the calls that are open there ran on another branch.
+        target = number_of(writer.message(after).id) if after else 0
+        entries = _branched(writer, Jump(target, "switch", now_ms()), [CallUpdate("", "unknown")], messages)
+    elif replacing is not None:
+        entries = _replaced(writer, replacing, messages)
+    writer.stamp(entries)
+    changes = (given(messages) if callable(given) else given) or {}
+    changes = {checked_key(key): plain(value) for key, value in changes.items()}
+    if not entries and not changes:
+        return []
+    records = writer.records(kind, object)
+
+    def change(tx: Transaction) -> None:
+        for key, value in changes.items():
+            if value is None:
+                records.delete(tx, key)
+            else:
+                records.put(tx, key, value)
+
+    # With no message the head moves all the same, so that the fence and the version cover the write.
+    stored = writer.commit("append", entries or [Note("", None)], change)
+    if writer.running:
+        writer.running -= {result.call_key for result in _results(messages)}
+    return [entry for entry in stored if isinstance(entry, Message)]
+
+
+def _results(entries: Sequence[Entry]) -> list[ToolResult]:
+    parts = (part for entry in entries if isinstance(entry, Message) for part in entry.parts)
+    return [part for part in parts if isinstance(part, ToolResult)]
+
+
+def _replaced(writer: Writer, id: str, messages: list[Message]) -> list[Entry]:
+    """As `pop` does, only the messages go, and a call that loses its result must not look as if never run."""
+    number = number_of(writer.message(id).id)
+    if not writer.is_active(number):
+        raise InvalidInput(f"message {id} is not on the active branch", code="off_branch")
+    tail = [entry for run in writer.log.read(writer.branch(number), notes=True) for entry in run.entries]
+    kept = [entry for entry in tail if not isinstance(entry, Message | Jump | Sent)]
+    reopened = [CallUpdate(result.call_key, "unknown") for result in _results(tail) if result.call_key]
+    jump = Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())
+    return _branched(writer, jump, [*kept, *reopened], messages)
+
+
+def _branched(writer: Writer, jump: Jump, between: list[Entry], messages: list[Message]) -> list[Entry]:
+    """Results answer the calls of the branch that they join, not of the one that is left."""
+    log = writer.log
+    spans = log.branch(jump.to, log.context_start(jump.to)) if jump.to else []
+    pairing, nonce = writer.fold(log.read(spans)).pairing(), os.urandom(6).hex()
+    for number, message in enumerate(messages, writer.state.head + 2 + len(between)):
+        message.time_ms = message.time_ms or now_ms()
+        pairing.link(message, message_id(number, nonce))
+    return [jump, *between, *messages]
