@@ -48,4 +48,4 @@ def workspace_of(view: View) -> Workspace:
     info = catalog.info_of(view.db, view.state.log)
     if info is None:
         raise SessionNotFound(f"session {view.id!r} has been removed from the store")
-    return Workspace([info.directory] if info.directory else [])
+    return Workspace([info.directory or "", *info.folders])

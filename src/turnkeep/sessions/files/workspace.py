@@ -38,7 +38,7 @@ class Snapshot(Struct, frozen=True):
 class Workspace:
     def __init__(self, folders: Sequence[str]) -> None:
         self._folders = folders
-        self._root = folders[0] if folders else ""
+        self._root = folders[0]
 
     def name_of(self, path: Path) -> str:
         """How a path is stored: resolved, and relative to the session's directory, which may move."""

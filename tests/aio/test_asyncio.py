@@ -1,0 +1,130 @@
+import asyncio
+import threading
+
+import pytest
+
+import turnkeep
+from tests.support.turns import ask_for_tools, texts, turn
+from turnkeep import aio
+from turnkeep.aio.bridge import Twin
+
+
+def public_names(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def untwinned(twin, path):
+    """The public names of the synchronous object, and of those hanging off it, that `twin` lacks."""
+    missing = {f"{path}.{name}" for name in public_names(twin.sync) - public_names(twin)}
+    for name, inner in vars(twin).items():
+        if name in public_names(twin) and isinstance(inner, Twin):
+            missing |= untwinned(inner, f"{path}.{name}")
+    return missing
+
+
+def test_every_public_name_has_its_twin():
+    async def main():
+        async with aio.open(":memory:") as store, store.create("s") as session:
+            twins = {
+                "store": store,
+                "session": session,
+                "reader": await store.read("s"),
+                "reply": session.reply(),
+            }
+            return {name for path, twin in twins.items() for name in untwinned(twin, path)}
+
+    assert asyncio.run(main()) == set()
+
+
+def test_nothing_touches_the_database_on_the_loops_thread(target, monkeypatch):
+    threads = set()
+
+    async def main():
+        async with aio.open(target, progress=lambda _: threads.add(threading.current_thread())) as store:
+            db = store.sync._db
+            for name in ("query", "write"):
+                method = getattr(db, name)
+                monkeypatch.setattr(
+                    db,
+                    name,
+                    lambda *a, method=method, **k: threads.add(threading.current_thread()) or method(*a, **k),
+                )
+            async with store.resume("s", create=True) as session:
+                prompt = await session.add_user("hi")
+                history = await session.history("anthropic")
+                async with session.reply(history) as reply:
+                    await reply.write("hello")
+                assert (reply.message.text, history.divergence, session.needs_reply) == ("hello", None, False)
+                await session.rewind(prompt.id)
+                await session.redo()
+                await session.compact(lambda: asyncio.sleep(0, "summary"))
+                assert (session.open_calls, session.recovery.unknown_calls) == ([], [])
+                async with session.fork() as fork:
+                    return [message.text for message in await fork.transcript()]
+
+    assert asyncio.run(main()) == ["hi", "hello"]
+    assert threads and threading.main_thread() not in threads
+
+
+def test_cancelling_leaves_the_finished_tool_finished_and_the_other_unknown(store, session):
+    session.add_user("go")
+    ask_for_tools(session, "quick", "slow")
+    session.close()
+
+    async def main():
+        async with aio.Store(store).resume("s") as twin:
+            started = asyncio.Event()
+
+            async def hang():
+                started.set()
+                await asyncio.Event().wait()
+
+            quick, slow = twin.open_calls
+            task = asyncio.create_task(twin.run_tool(slow, hang))
+            assert (await twin.run_tool(quick, lambda: "done")).output == "done"
+            await started.wait()
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            return [(call.name, call.status) for call in twin.open_calls]
+
+    assert asyncio.run(main()) == [("slow", "unknown")]
+
+
+def test_a_task_cancelled_at_any_await_leaves_no_half_write_and_no_lease(store):
+    async def work(acknowledged):
+        async with aio.Store(store).resume("s", create=True) as session:
+            acknowledged.append((await session.add_user(f"prompt {len(acknowledged)}")).text)
+            async with session.reply(await session.history("anthropic")) as reply:
+                await reply.write(f"answer {len(acknowledged)}")
+                acknowledged.append(reply.text)
+
+    async def main():
+        acknowledged = []
+        for step in range(40):
+            task = asyncio.create_task(work(acknowledged))
+            await asyncio.sleep(step * step / 50_000)
+            task.cancel()
+            await asyncio.wait([task])
+            assert task.cancelled() or task.exception() is None
+        await work(acknowledged)
+        return acknowledged
+
+    assert set(asyncio.run(main())) <= set(texts(store.resume("s")))
+    assert store._db.query("SELECT count(*) FROM deltas") == [(0,)]
+
+
+def test_waiting_for_a_busy_session_can_be_cancelled_or_can_succeed(store, session):
+    turn(session, "hi")
+
+    async def main():
+        twin = aio.Store(store)
+        with pytest.raises(turnkeep.SessionBusy):
+            await twin.resume("s", wait=0.01)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(twin.resume("s", wait=3600), 0.01)
+        waiting = asyncio.create_task(twin.resume_latest(wait=3600))
+        session.close()
+        return (await waiting).id
+
+    assert asyncio.run(main()) == "s"
