@@ -33,6 +33,7 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
+from turnkeep.model.reports import SearchHit
 from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert, parse
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.files.handles import FileEdit
@@ -85,6 +86,7 @@ __all__ = [
     "Repair",
     "Reply",
     "RestorePolicy",
+    "SearchHit",
     "Session",
     "SessionBusy",
     "SessionInfo",

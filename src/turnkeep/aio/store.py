@@ -10,6 +10,7 @@ from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Session, SessionReader, opened, opening
 from turnkeep.aio.state import Control
+from turnkeep.aio.upkeep import Upkeep
 from turnkeep.model.errors import SessionBusy
 from turnkeep.sessions import session, store
 
@@ -43,7 +44,7 @@ def _waiting(
     return twin
 
 
-class Store(Twin[store.Store]):
+class Store(Twin[store.Store], Upkeep):
     """Get one from `turnkeep.aio.open`, or wrap a synchronous store: `Store(store)`."""
 
     create = opening(store.Store.create)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turnkeep.model.entries import Boundary, Entry, Jump
-from turnkeep.storage import appending, codec, leases
+from turnkeep.storage import appending, catalog, codec, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Encoded
 from turnkeep.storage.database import Source, Transaction, placeholders
@@ -24,6 +24,7 @@ def extend(
     """Append to a log with no lease. Fails with `Conflict` if it was taken or changed since `state`."""
     head = state.head + len(entries)
     leases.advance(tx, state, head, touch=False)
+    catalog.to_be_indexed(tx, state.log, len(entries))
     appending.append(tx, namespace, state.log, state.head + 1, entries, encoded)
     if len(entries) >= appending.PACK_BATCHES_FROM:
         tx.run("UPDATE sessions SET sealed = ? WHERE log = ?", head, state.log)

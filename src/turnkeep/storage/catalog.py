@@ -104,9 +104,16 @@ def insert(
     values.update(log=log, namespace=namespace, base=base, head=base, sealed=base, last_jump=base)
     columns, marks = ", ".join(values), placeholders(list(values))
     tx.require(f"INSERT INTO sessions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values.values())
+    to_be_indexed(tx, log)
     if new.updated_at:  # it may sort too low for `changes.version` to notice
         changes.announce(tx, namespace, log)
     return int(log)
+
+
+def to_be_indexed(tx: Transaction, log: int, appended: int = 0) -> None:
+    """Have the next search look at what is written from now on, and at the last `appended` entries."""
+    sql = "INSERT INTO unindexed SELECT namespace, log, head - ?, 0 FROM sessions WHERE log = ?"
+    tx.run(f"{sql} ON CONFLICT DO NOTHING", appended, log)
 
 
 def lock(tx: Transaction, log: int) -> None:

@@ -20,11 +20,12 @@ def is_held(db: Database, state: State) -> bool:
     return bool(state.token) and db.holders.is_alive(state.token, state.holder, state.expires_in_us <= 0)
 
 
-def busy(id: str, state: State) -> SessionBusy:
-    return SessionBusy(
-        f"session {id!r} is being written by {processes.describe(state.holder)};"
-        " wait for it, read or fork the session, or resume it with takeover=True"
-    )
+def busy(
+    id: str,
+    state: State,
+    advice: str = "wait for it, read or fork the session, or resume it with takeover=True",
+) -> SessionBusy:
+    return SessionBusy(f"session {id!r} is being written by {processes.describe(state.holder)}; {advice}")
 
 
 def grant(tx: Transaction, db: Database, log: int, token: int, only_if: str = "", *params: int) -> None:
@@ -41,10 +42,15 @@ def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
     if not takeover or not seen.token:
         only_if += " AND token = ? AND head = ? AND revision = ?"
         params += [seen.token, seen.head, seen.revision]
+
+    def take(tx: Transaction) -> None:
+        grant(tx, db, seen.log, token, only_if, *params)
+        catalog.to_be_indexed(tx, seen.log)
+
     # The token is held before anyone can see it, or they would take its owner for dead.
     db.holders.hold(seen.log, token)
     try:
-        db.write("lease", lambda tx: grant(tx, db, seen.log, token, only_if, *params), durable=False)
+        db.write("lease", take, durable=False)
         # An earlier holder may have written up to the moment it was fenced off.
         state = catalog.state_of(db, seen.log) if seen.token else seen
     except BaseException as error:

@@ -1,0 +1,10 @@
+"""Finding and maintaining, for asyncio."""
+
+from turnkeep.aio.bridge import awaited
+from turnkeep.sessions.upkeep import faces
+
+
+class Upkeep:
+    search = awaited(faces.Upkeep.search)
+    delete = awaited(faces.Upkeep.delete)
+    restore = awaited(faces.Upkeep.restore)

@@ -1,0 +1,1 @@
+"""Keeping a store healthy: the trash, pruning, backups and the doctor."""

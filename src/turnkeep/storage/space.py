@@ -1,0 +1,71 @@
+"""Gives freed space back to the disk, and wipes what deleted rows leave behind."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from turnkeep.model.errors import StorageError
+from turnkeep.storage import search_index
+from turnkeep.storage.database import Database
+
+if TYPE_CHECKING:
+    from turnkeep.storage.postgres import PostgresDatabase
+    from turnkeep.storage.sqlite import SqliteDatabase
+
+_PAGES_A_STEP = 2000
+
+
+def as_sqlite(db: Database) -> "SqliteDatabase":
+    assert db.dialect == "sqlite"
+    return cast("SqliteDatabase", db)
+
+
+def shrink(db: Database) -> None:
+    """On SQLite the file shrinks, in short steps. PostgreSQL reuses the space, and returns a free tail."""
+    if db.dialect == "postgresql":
+        return _vacuum_tables(cast("PostgresDatabase", db))
+    search_index.merge(db)
+    _drop_free_pages(db)
+    with suppress(StorageError):  # a reader is in the way, and a later checkpoint does it
+        _empty_wal(db)
+    return None
+
+
+def shrink_if_easy(db: Database) -> None:
+    if db.dialect == "sqlite":
+        with suppress(StorageError):  # only tidying: the pages are reused anyway
+            _drop_free_pages(db)
+
+
+def wipe(db: Database) -> None:
+    """Leave no byte of a deleted row in a SQLite file, in its WAL or in its index."""
+    if db.dialect == "postgresql":
+        return shrink(db)
+    search_index.merge(db)
+
+    def vacuum(connection: Any) -> None:
+        try:  # the copy that VACUUM makes may be larger than memory
+            connection.run("PRAGMA temp_store = FILE; PRAGMA synchronous = FULL; VACUUM")
+        finally:
+            connection.durable = None
+            connection.run("PRAGMA temp_store = MEMORY")
+
+    as_sqlite(db).using(vacuum)
+    return _empty_wal(db)
+
+
+def _drop_free_pages(db: Database) -> None:
+    for _ in range(0, db.query("PRAGMA freelist_count")[0][0], _PAGES_A_STEP):
+        db.write("shrink", lambda tx: tx.run(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})"), durable=False)
+
+
+def _empty_wal(db: Database) -> None:
+    import apsw
+
+    as_sqlite(db).using(
+        lambda connection: connection.raw.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+    )
+
+
+def _vacuum_tables(db: "PostgresDatabase") -> None:
+    tables = ", ".join(f'"{db.schema}"."{table}"' for table in sorted(db.tables(db)))
+    db._attempt(lambda connection: connection.execute(f"VACUUM (SKIP_LOCKED) {tables}".encode()))
