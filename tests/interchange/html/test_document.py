@@ -160,3 +160,13 @@ def test_nothing_is_cut_from_a_long_output(session):
     session.add_user("go")
     session.finish_tool(ask_for_tools(session, "cat")[0], "line\n" * 50_000 + "the end")
     assert "the end" in export_html(session)
+
+
+def test_a_checkpointed_edit_is_shown_as_a_diff_whatever_the_tool(store, tmp_path):
+    (tmp_path / "a.txt").write_text("keep\nold\n")
+    session = store.create(directory=tmp_path)
+    session.add_user("go")
+    [call] = ask_for_tools(session, "format")
+    session.run_tool(call, lambda: session.files.write("a.txt", "keep\nnew\n"))
+    html = export_html(session)
+    assert "<del>old</del><ins>new</ins>" in html and "a.txt" in html

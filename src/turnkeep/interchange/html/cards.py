@@ -5,12 +5,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from turnkeep.interchange.html.diffs import Diff, diffs_of_call
+from turnkeep.interchange.html.diffs import Diff, diff_of_file, diffs_of_call
 from turnkeep.interchange.html.media import DOWNLOAD, files_of, served_type
 from turnkeep.model.entries import number_of
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.model.text import one_line
+from turnkeep.sessions.files.checkpoints import checkpoints_after
 from turnkeep.sessions.reader import SessionReader
+from turnkeep.sessions.view import View
 from turnkeep.storage import leases
 
 # The argument that says most about a call, in the order looked for.
@@ -117,7 +119,21 @@ def cards_of(
         )
         if arranger.fill(card):
             cards.append(card)
+    if arranger.answered:
+        _show_recorded_edits(reader._view, arranger.answered, number_of(messages[-1].id))
     return cards
+
+
+def _show_recorded_edits(view: View, calls: dict[str, Call], until: int) -> None:
+    """What a call did to files, where that was checkpointed, takes the place of what it asked for."""
+    recorded: dict[str, list[Diff]] = {}
+    with view.lock:
+        for _, edit in checkpoints_after(view, min(map(number_of, calls)), until):
+            if edit.call_key and edit.call_key in calls and edit.before and edit.after:
+                diff = diff_of_file(edit.name, edit.before.data, edit.after.data)
+                recorded.setdefault(edit.call_key, []).insert(0, diff)
+    for key, diffs in recorded.items():
+        calls[key].diffs = diffs
 
 
 def is_draft(message: Message) -> bool:
@@ -138,6 +154,7 @@ class _Arranger:
     def __init__(self, links: Links, has_writer: bool) -> None:
         self._links, self._has_writer = links, has_writer
         self._unanswered: dict[str, tuple[Call, Message]] = {}
+        self.answered: dict[str, Call] = {}
 
     def fill(self, card: Card) -> bool:
         """Give the card its blocks. False means that all of them went into earlier cards."""
@@ -164,6 +181,7 @@ class _Arranger:
             return False
         call, asked = self._unanswered.pop(result.part.call_key)
         call.result, call.status = result, "failed" if result.part.is_error else "finished"
+        self.answered[call.part.key] = call
         answered = result.card.message
         if 0 < asked.time_ms < answered.time_ms:
             call.duration_ms = answered.time_ms - asked.time_ms

@@ -14,7 +14,7 @@ from turnkeep.model.errors import SessionNotFound
 from turnkeep.sessions.files.workspace import Snapshot, Workspace
 from turnkeep.sessions.view import View, noted, typed
 from turnkeep.storage import catalog
-from turnkeep.storage.log import clip
+from turnkeep.storage.log import MAX_NUMBER, clip
 
 CHECKPOINT = "turnkeep.checkpoint"
 
@@ -33,10 +33,10 @@ class Checkpoint(Struct, kw_only=True):
         return noted(CHECKPOINT, self, now_ms())
 
 
-def checkpoints_after(view: View, number: int) -> Iterator[tuple[int, Checkpoint]]:
-    """The edits begun after entry `number`, with their own numbers, newest first."""
+def checkpoints_after(view: View, number: int, until: int = MAX_NUMBER) -> Iterator[tuple[int, Checkpoint]]:
+    """The edits begun after entry `number` and up to `until`, with their own numbers, newest first."""
     outcomes: dict[int, Snapshot | None] = {}
-    for at, note in view.notes(CHECKPOINT, clip([(1, view.state.head)], number + 1)):
+    for at, note in view.notes(CHECKPOINT, clip([(1, view.state.head)], number + 1, until)):
         checkpoint = typed(note.value, Checkpoint)
         if checkpoint.completes:
             outcomes[checkpoint.completes] = checkpoint.after
