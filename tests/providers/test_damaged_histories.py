@@ -14,6 +14,7 @@ from tests.support.conversations import (
     assistant,
     context,
     image,
+    native_conversation,
     native_prompt,
     native_reply,
     native_results,
@@ -163,6 +164,21 @@ def test_a_repaired_history_needs_no_further_repair(random):
             providers.check(providers.build_history(damaged_context, format).messages, format, tools=TOOLS)
             == []
         )
+
+
+@quick
+@given(seeds)
+def test_a_providers_own_messages_change_only_with_a_reported_repair(random):
+    format = random.choice(FORMATS)
+    messages = native_conversation(format)
+    messages += native_reply(format, Reply(random.choice(TEXTS), [Call("read", id=id) for id in IDS[:2]]), 3)
+    messages += [item for id in IDS[:2] for item in native_results(format, [(id, random.choice(TEXTS))])]
+    for _ in range(random.randrange(3)):
+        moved = messages.pop(random.randrange(len(messages)))
+        messages.insert(random.randrange(len(messages)), moved)
+    history = providers.convert(messages, format, format, tools=TOOLS)
+    assert (history.messages == messages) == (history.repairs == [])
+    assert violations(history.request, format) == []
 
 
 @settings(quick, max_examples=40)

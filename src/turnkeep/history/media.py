@@ -1,5 +1,6 @@
 """Fits attachments to what the target takes. Whatever cannot be sent leaves a labelled placeholder."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
 
@@ -11,12 +12,15 @@ from turnkeep.history.repairs import Report
 from turnkeep.history.screening import Target
 from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolResult
 
-_BINARY = ("image/", "audio/", "video/", "application/pdf")
+_PDF = "application/pdf"
+_BINARY = ("image/", "audio/", "video/", _PDF)
 
 
 def text_of(file: File) -> str | None:
     """The content of a text file, whatever type it claims."""
     if file.data is None or (file.media_type.startswith(_BINARY) and file.media_type != "image/svg+xml"):
+        return None
+    if file.data.startswith(b"%PDF"):
         return None
     if file.data.startswith((b"\xff\xfe", b"\xfe\xff")) and file.media_type.startswith("text/"):
         return file.data.decode("utf-16", "replace")
@@ -90,25 +94,36 @@ class MediaFitting:
 
     def _sendable(self, file: File, own: bool, message: Message) -> File | str:
         """The file as it can be sent, or the reason why it cannot."""
-        quirks = self._quirks
-        if file.data is None:
-            if not file.url:
-                return "its data is missing"
-            reachable = file.url.startswith(quirks.url_schemes) and _among(
-                file.media_type, quirks.url_media_types
-            )
-            return file if own or reachable else "this model cannot fetch it"
-        if not file.data:
+        quirks, data = self._quirks, file.data
+        if data is None:
+            return self._link(file, file.url, own) if file.url else "its data is missing"
+        if not data:
             return "it is empty"
-        if file.media_type.startswith("image/") and any(
-            _among(one, quirks.media_types) for one in WEB_IMAGES
-        ):
-            return self._image(file, file.data, message)
+        is_image = file.media_type.startswith("image/") or images.sniff(data)
+        if data.startswith(b"%PDF") and file.media_type != _PDF:
+            self._report.add("media_type", f"took {notices.file_label(file)} for the PDF it is", message)
+            file, own = File(_PDF, data, file.name), False
+        elif is_image and any(_among(one, quirks.media_types) for one in WEB_IMAGES):
+            return self._image(file, data, message)
         if not quirks.media_types or not (own or _among(file.media_type, quirks.media_types)):
             return "this model does not take its type"
-        if file.media_type == "application/pdf" and b"%PDF" not in file.data[:1024]:
-            return "it is not a readable PDF"
-        return file if len(file.data) <= quirks.max_file_bytes else "it is too large"
+        if len(data) > quirks.max_file_bytes:
+            return "it is too large"
+        if file.media_type == _PDF:
+            if b"%PDF" not in data[:1024]:
+                return "it is not a readable PDF"
+            # Pages in compressed object streams go uncounted, so this errs towards sending.
+            if len(re.findall(rb"/Type\s*/Page\b", data)) > quirks.max_pdf_pages:
+                return "it has too many pages"
+        return file
+
+    def _link(self, file: File, url: str, own: bool) -> File | str:
+        if own:
+            reachable = "://" in url and not url.startswith("file:")
+        else:
+            quirks = self._quirks
+            reachable = url.startswith(quirks.url_schemes) and _among(file.media_type, quirks.url_media_types)
+        return file if reachable else "this model cannot fetch it"
 
     def _image(self, file: File, data: bytes, message: Message) -> File | str:
         quirks = self._quirks

@@ -53,4 +53,5 @@ class Quirks(Struct, frozen=True, kw_only=True):
     max_images: int = 500
     max_file_bytes: int = 24_000_000
     max_files: int = 100
+    max_pdf_pages: int = 1000
     max_media_bytes: int = 24_000_000

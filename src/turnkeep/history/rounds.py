@@ -127,6 +127,8 @@ class Rounds:
         if answers and rest and not self._open and native and self._target.quirks.text_beside_results:
             self._out.append(replace(message, role="user", parts=answers + rest))
             return
+        if answers and rest and native:
+            self._report.add("mixed_results", "sent results apart from the rest of their message", message)
         if answers:
             self._out.append(replace(message, role="tool", parts=answers))
         if rest:

@@ -91,7 +91,10 @@ class Renderer(ABC):
         """Whether the message's results belong in the one message that holds its round's earlier ones."""
         if message.role == "assistant" or (self.report is None and message.format in self.formats):
             return False
-        return type(message.parts[0]) is ToolResult
+        joins = type(message.parts[0]) is ToolResult
+        if joins and message.format in self.formats:
+            self.note("split_results", "joined the results of one round in one message", message)
+        return joins
 
     def arguments_text(self, call: ToolCall, message: Message) -> str:
         """A call's arguments as text, which some hosts parse strictly."""

@@ -57,8 +57,10 @@ class Plan:
         selected = self._select(context, options, safety)
         self.messages = self._repair(selected, safety)
         self.system = format.system(self._system) if self._system else {}
-        tools = self._tools or format.missing_tools(self.messages, self.report)
-        self.tools = format.tools(tools) if tools else {}
+        self.tools = format.tools(self._tools) if self._tools else {}
+        stand_ins = [] if self._tools else format.missing_tools(self.messages, self.report)
+        self._stand_in_tools = format.tools(stand_ins) if stand_ins else {}
+        self._context = context
 
     def _own_copy(self, value: Any) -> Any:
         return cleaned(plain(value), self.report)
@@ -136,6 +138,9 @@ class Plan:
             opening = [message for message in opening if message.text != system_text(self._system)]
         if self.quirks.system_first or not opening:
             return opening + messages
+        for message in opening:
+            if message.format in self.format.formats or not all(type(part) is Text for part in message.parts):
+                self.report.add("illegal_role", "moved a system message's text to the system prompt", message)
         texts = [part.text for message in opening for part in message.parts if isinstance(part, Text)]
         given = [self._system] if isinstance(self._system, str) else self._system
         self._system = system_blocks(texts[0] if len(texts) == 1 and not given else [*given, *texts])
@@ -150,7 +155,7 @@ class Plan:
         else:
             rendered = renderer.render(self.messages)
         request: Json = {format.model_key: self.model} if self.model else {}
-        for fields in (self.system, self.tools):
+        for fields in (self.system, self.tools, self._stand_in_tools):
             for key, value in plain(fields).items():
                 request[key] = {**request[key], **value} if key in request else value
         request[format.messages_key] = request.pop(format.messages_key, []) + rendered
@@ -163,19 +168,28 @@ class Plan:
         sums = bytearray(checksum(self.system) + checksum(self.tools))
         start = 0
         for index, message in enumerate(self.messages):
-            expected = message.origin.fingerprint if message.origin else b""
-            if not expected or not any(type(part) is Reasoning for part in message.parts):
+            if message.role != "assistant" or Reasoning not in map(type, message.parts):
                 continue
-            piece = renderer.render(self.messages[start:index])
-            rendered += piece
-            sums += b"".join(map(checksum, piece))
-            start = index
-            if fingerprint(bytes(sums)) != expected:
-                self.report.add(
-                    "stale_reasoning", "left out reasoning: what came before it has changed", message
-                )
+            if message.origin and message.origin.fingerprint:
+                piece = renderer.render(self.messages[start:index])
+                rendered += piece
+                sums += b"".join(map(checksum, piece))
+                start = index
+                is_stale = fingerprint(bytes(sums)) != message.origin.fingerprint
+            else:
+                is_stale = self._prefix_was_changed(number_of(message.id))
+            if is_stale:
+                why = "left out reasoning: what came before it has changed"
+                self.report.add("stale_reasoning", why, message)
                 self.messages[index] = self.format.without_reasoning(message)
         return rendered + renderer.render(self.messages[start:])
+
+    def _prefix_was_changed(self, number: int) -> bool:
+        """For an appended reply, whose request was never seen, only the session's own acts can tell."""
+        context = self._context
+        later_acts = {name for at, name in context.acts if at > number}
+        hides_earlier = any(number_of(id) < number for id in context.evictions)
+        return bool(self.window) or "compaction" in later_acts or ("eviction" in later_acts and hides_earlier)
 
     def checksums(self) -> bytes:
         """One for each message, as it was before the caller could change it."""

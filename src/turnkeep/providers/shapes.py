@@ -126,6 +126,6 @@ def file_at(url: str, guess: str) -> tuple[File, str]:
 
 
 def url_of(file: File) -> str:
-    if file.data is None and file.url:
+    if file.data is None and file.url is not None:
         return file.url
     return f"data:{file.media_type};base64,{to_base64(file.data)}"

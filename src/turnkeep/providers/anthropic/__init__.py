@@ -12,6 +12,7 @@ from turnkeep.providers.shapes import Json
 # Models that are not listed get the newest rule for reasoning, since leaving it out is always accepted.
 CLAUDE_QUIRKS: ModelQuirks = (
     (r"claude-(3|[a-z]+-4(\D|$)|[a-z]+-5($|-\d{8}|-v\d|@))", {"reasoning_bound_to_prefix": False}),
+    (r"claude-(3|[a-z]+-4(-[015](\D|$)|-\d{8}|$|@))", {"max_pdf_pages": 100}),
     (r"claude-[a-z]+-(4[-.][6-9](\D|$)|[5-9])", {"assistant_last": False}),
 )
 
@@ -29,6 +30,7 @@ class Anthropic(Format):
         max_image_bytes=3_750_000,  # 5 MB as base64
         many_images_side=2000,
         max_images=100,
+        max_pdf_pages=600,
         max_file_bytes=21_000_000,
         max_media_bytes=21_000_000,  # 28 MB as base64, of 32 MB for the request
     )

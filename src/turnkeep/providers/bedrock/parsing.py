@@ -83,7 +83,9 @@ def parse_block(block: Json) -> Part:
     if "toolUse" in block:
         use = need(block, "toolUse", dict)
         id, name = need(use, "toolUseId", str, "toolUse"), need(use, "name", str, "toolUse")
-        raw = json_text(use.get("input"), "toolUse.input")
+        if "input" not in use:
+            raise Malformed("toolUse.input", "an object", None)
+        raw = json_text(use["input"], "toolUse.input")
         if use.get("type") == "server_tool_use":
             return Opaque(block, f"[The provider ran {name} with {raw}]")
         is_object = type(use.get("input")) is dict

@@ -95,7 +95,7 @@ class BedrockRenderer(Renderer):
             block = {kind: {"format": _FORMATS.get(file.media_type, subtype), "source": {}}}
         ((kind, media),) = block.items()
         media["source"]["bytes"] = self._bytes(file.data, media["source"].get("bytes"))
-        if kind == "document" and (self.report is not None or "name" not in media):
+        if kind == "document" and (self.report is not None or message.format not in self.formats):
             name = self._document_name(file.name or "")
             if label(media, "name") not in ("", name):
                 self.note("document_name", f"renamed a document to {name}", message)

@@ -71,7 +71,7 @@ def _response(response: Json, format: str) -> Message:
     if not choices:
         raise Malformed("choices", "a list of at least one", choices)
     try:
-        message = _assistant({"role": "assistant", **need(choices[0], "message", dict)}, format)
+        message = _assistant({**need(choices[0], "message", dict), "role": "assistant"}, format)
     except Malformed as error:
         raise error.under("choices[0]" if error.field == "message" else "choices[0].message") from None
     message.origin = Origin(format, label(response, "model"))
@@ -123,7 +123,7 @@ def _assistant(item: Json, format: str) -> Message:
 
 def parse_call(call: Json) -> ToolCall:
     id = need(call, "id", str)
-    if call.get("type") == "custom":
+    if call.get("type") and one_of(call, "type", ("function", "custom")) == "custom":
         custom = need(call, "custom", dict)
         raw = json_text({"input": need(custom, "input", str, "custom")}, "custom")
         return ToolCall(

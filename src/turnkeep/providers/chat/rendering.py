@@ -133,7 +133,9 @@ class ChatRenderer(Renderer):
             self.arguments(call, message) if as_object else self.arguments_text(call, message)
         )
         if self.report is not None:
-            item["type"] = item.get("type") or "function"
+            if not item.get("type"):
+                item["type"] = "function"
+                self.note("part_type", f"gave the tool call {call.id} its type", message)
             given.pop("parsed_arguments", None)  # added by the SDK's helpers
         return item
 

@@ -30,6 +30,7 @@ class Gemini(Format):
         optional_ids=True,
         name_pattern=r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}",
         results_in_call_order=True,
+        text_beside_results=True,
         blank_text=True,
         assistant_twice=False,
         unsigned_reasoning=True,

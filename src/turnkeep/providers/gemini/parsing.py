@@ -118,9 +118,9 @@ def parse_part(given: Json) -> list[Part]:
     signature = given.get(key) or None
     if signature is not None:
         text = to_base64(signature) if type(signature) is bytes else need(given, key, str)
-        given, signature = {**given, key: signature[:0]}, text
+        given, signature = {**given, key: b"*" if type(signature) is bytes else "*"}, text
     part = _content(given)
-    if isinstance(part, Text) and (given.get("thought") or (signature and not part.text)):
+    if isinstance(part, Text) and (given.get("thought") if part.text else signature):
         return [Reasoning(part.text, signature, wire=part.wire)]
     return [Reasoning("", signature, wire=SIGNS_NEXT), part] if signature else [part]
 
@@ -132,7 +132,7 @@ def _content(part: Json) -> Part:
         return _result(part, spelling(part, "functionResponse"))
     if part.get("text") is not None:
         return Text(need(part, "text", str), None if len(part) == 1 else {**part, "text": ""})
-    if not any(value for key, value in part.items() if key != "thought"):
+    if not any(value for key, value in part.items() if not key.startswith("thought")):
         return Text("", part)
     return _media(part)
 

@@ -112,12 +112,12 @@ class GeminiRenderer(Renderer):
 
 
 def _sign(part: Json, signature: str | None, is_call: bool) -> None:
-    """A skeleton has a blank where its signature was, which shows the key and the type."""
+    """A skeleton has a mark where its signature was, which shows the key and the type."""
     key = spelling(part, "thoughtSignature")
-    blank = part.get(key)
-    if signature and (blank is not None or is_call):
-        if blank is None and "function_call" in part:
+    mark = part.get(key)
+    if signature and (mark or is_call):
+        if mark is None and "function_call" in part:
             key = "thought_signature"
-        part[key] = from_base64(signature)[0] if type(blank) is bytes else signature
-    elif blank is not None:
+        part[key] = from_base64(signature)[0] if type(mark) is bytes else signature
+    elif mark:
         del part[key]

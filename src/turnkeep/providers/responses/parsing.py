@@ -40,7 +40,7 @@ _CALLER_ITEMS = ("_output", "_response", "compaction_trigger", "additional_tools
 
 
 def is_response(value: Json) -> bool:
-    return "type" not in value and "role" not in value and "output" in value
+    return "output" in value and not {"type", "role", "call_id"} & value.keys()
 
 
 def parse_item(item: Json) -> Message:
@@ -117,6 +117,7 @@ def output_parts(item: Json) -> list[Part]:
 
 
 def _message_parts(item: Json) -> list[Part]:
+    one_of(item, "role", ("assistant",))
     if item.get("tool_calls"):
         raise Malformed("tool_calls", "absent: it belongs to the format 'openai-chat'", item["tool_calls"])
     content = item.get("content")
@@ -142,7 +143,7 @@ def _reasoning(item: Json) -> Reasoning:
     signature = optional(item, "encrypted_content", str)
     skeleton = {**item, "encrypted_content": ""} if signature else dict(item)
     for key in ("summary", "content"):
-        texts = each(item.get(key) or [], key, lambda entry: need(entry, "text", str))
+        texts = each(optional(item, key, list) or [], key, lambda entry: need(entry, "text", str))
         if len(texts) == 1:
             skeleton[key] = [{**item[key][0], "text": None}]
         if texts:

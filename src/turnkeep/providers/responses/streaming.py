@@ -65,6 +65,8 @@ class ResponsesFolder(StreamFolder):
 
     def _text(self, index: int, position: int, kind: str, text: str) -> list[Delta]:
         at = index * _PARTS_PER_ITEM + position
+        if not 0 <= position < _PARTS_PER_ITEM:
+            return []
         if at in self._opened:
             return [AddText(at, text)]
         item: Json = {"role": "assistant", "content": text}
@@ -72,7 +74,12 @@ class ResponsesFolder(StreamFolder):
             content: Json = {"type": "output_text", "text": text, "annotations": []}
             if kind == "response.refusal.delta":
                 content = {"type": "refusal", "refusal": text}
-            item = {**self._items[index], "status": "incomplete", "content": [content] * (position + 1)}
+            item = {
+                **self._items[index],
+                **item,
+                "status": "incomplete",
+                "content": [content] * (position + 1),
+            }
         part = output_parts(item)[-1]
         self._opened.add(at)
         return [PutPart(at, part)]
