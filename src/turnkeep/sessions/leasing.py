@@ -100,6 +100,9 @@ class Leasing:
     def resume(
         self, id: str, *, wait: float = 0, takeover: bool = False, raise_on_unknown: bool = False
     ) -> Session:
+        if state := leases.acquire_if_free(self._db, self._scope.namespace, checked_id(id, "a session id")):
+            writer = Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown)
+            return self._session(writer, crashed=bool(state.streaming))
         deadline, pause = time.monotonic() + wait, 0.005
         while True:
             seen = self.find(id)

@@ -58,13 +58,14 @@ class NewSession(msgspec.Struct, kw_only=True):
 
 
 _FIRST = f"log * {2**NUMBER_BITS}"
-_STATE = (
-    "SELECT log, base, head, sealed, context_start, last_jump, revision, token, holder,"
+STATE_COLUMNS = (
+    "log, base, head, sealed, context_start, last_jump, revision, token, holder,"
     " expires_at - now_us(), listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind,"
     " archived_at, deleted_at, CASE WHEN EXISTS"
     f" (SELECT 1 FROM deltas WHERE position BETWEEN {_FIRST} AND {_FIRST} + {MAX_NUMBER})"
-    " THEN 1 ELSE 0 END, pending_inputs FROM sessions"
+    " THEN 1 ELSE 0 END, pending_inputs"
 )
+_STATE = f"SELECT {STATE_COLUMNS} FROM sessions"
 _INFO = (
     "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, channel,"
     " workspace, trace, created_at, updated_at, pinned, archived_at, deleted_at, namespace FROM sessions"
@@ -72,14 +73,14 @@ _INFO = (
 
 
 def find(source: Source, namespace: str, id: str) -> State | None:
-    return _state(source.query(f"{_STATE} WHERE namespace = ? AND id = ?", namespace, to_column(id)))
+    return state_from(source.query(f"{_STATE} WHERE namespace = ? AND id = ?", namespace, to_column(id)))
 
 
 def state_of(source: Source, log: int) -> State | None:
-    return _state(source.query(f"{_STATE} WHERE log = ?", log))
+    return state_from(source.query(f"{_STATE} WHERE log = ?", log))
 
 
-def _state(rows: list[Row]) -> State | None:
+def state_from(rows: list[Row]) -> State | None:
     try:
         state = msgspec.convert(rows[0], State) if rows else None
     except msgspec.ValidationError as error:

@@ -89,6 +89,19 @@ class Database(ABC):
         except OSError as error:
             raise from_os_error(error, self.label) from error
 
+    def write_repeatable(self, name: str, sql: str, *params: Any) -> list[Row]:
+        """`write` one statement that may safely run twice, and return its rows: one round trip."""
+
+        def work(tx: Transaction) -> list[Row]:
+            faults.check(f"db.{name}.statement", self.label)
+            return tx.query(sql, *params)
+
+        return self.write(name, work)
+
+    @abstractmethod
+    def snapshot(self, read: Callable[[Source], T]) -> T:
+        """Run `read` once, on a view of the database that no writer changes."""
+
     @abstractmethod
     def _transact(self, work: Callable[[Transaction], T], durable: bool) -> T: ...
 

@@ -8,6 +8,7 @@ from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Conflict, Database, Transaction
 
+_GRANT = "UPDATE sessions SET token = ?, holder = ?, expires_at = now_us() + ?"
 _FENCE = "WHERE log = ? AND token = ? AND head = ? AND revision = ?"
 
 
@@ -28,11 +29,37 @@ def busy(
     return SessionBusy(f"session {id!r} is being written by {processes.describe(state.holder)}; {advice}")
 
 
+def _terms(db: Database, token: int) -> tuple[int, str, int]:
+    return token, processes.own_name(), int(db.settings.lease_seconds * 1e6)
+
+
 def grant(tx: Transaction, db: Database, log: int, token: int, only_if: str = "", *params: int) -> None:
-    tx.require(
-        f"UPDATE sessions SET token = ?, holder = ?, expires_at = now_us() + ? WHERE log = ? {only_if}",
-        *(token, processes.own_name(), int(db.settings.lease_seconds * 1e6), log, *params),
+    tx.require(f"{_GRANT} WHERE log = ? {only_if}", *_terms(db, token), log, *params)
+
+
+def acquire_if_free(db: Database, namespace: str, id: str) -> State | None:
+    """On PostgreSQL, find a session and take its lease in one round trip, if nothing stands in the way."""
+    if db.dialect != "postgresql" or db.settings.read_only:
+        return None
+    token = new_token()
+    sql = (
+        f"WITH taken AS ({_GRANT} WHERE namespace = ? AND id = ? AND token IN (0, ?)"
+        " AND deleted_at = 0 AND archived_at = 0 RETURNING *),"
+        " to_be_indexed AS (INSERT INTO unindexed SELECT namespace, log, head, 0 FROM taken"
+        f" ON CONFLICT DO NOTHING) SELECT {catalog.STATE_COLUMNS} FROM taken"
     )
+    state = None
+    db.holders.hold(0, token)  # before anyone can see it; the log is not known yet
+    try:
+        state = catalog.state_from(
+            db.write_repeatable("lease", sql, *_terms(db, token), namespace, to_column(id), token)
+        )
+    finally:
+        if state:
+            db.holders.hold(state.log, token)
+        else:
+            db.holders.drop(token)
+    return state
 
 
 def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
@@ -50,7 +77,8 @@ def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
     # The token is held before anyone can see it, or they would take its owner for dead.
     db.holders.hold(seen.log, token)
     try:
-        db.write("lease", take, durable=False)
+        # A server can crash and forget a lease whose holder lives on. SQLite's holders go down with it.
+        db.write("lease", take, durable=db.dialect == "postgresql")
         # An earlier holder may have written up to the moment it was fenced off.
         state = catalog.state_of(db, seen.log) if seen.token else seen
     except BaseException as error:

@@ -27,6 +27,8 @@ def is_gone(holder: str) -> bool:
     pid, start, table, host = _fields(holder)
     if (table, host) != (_process_table(), _host()) or not pid.isdigit() or sys.platform == "win32":
         return False
+    if table == "-" and sys.platform == "linux":
+        return False  # without /proc, another container of the same name would pass for this one
     try:
         os.kill(int(pid), 0)
     except ProcessLookupError:

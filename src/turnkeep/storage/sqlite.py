@@ -185,6 +185,17 @@ class SqliteDatabase(Database):
     def query(self, sql: str, *params: Any) -> list[Row]:
         return self.using(lambda connection: connection.query(sql, *params))
 
+    def snapshot(self, read: Callable[[Source], T]) -> T:
+        def in_transaction(connection: _Connection) -> T:
+            connection.run("BEGIN")
+            try:
+                return read(connection)
+            finally:
+                if connection.raw.in_transaction:
+                    connection.run("ROLLBACK")
+
+        return self.using(in_transaction)
+
     def _transact(
         self, work: Callable[[Transaction], T], durable: bool, on_wait: Callable[[], None] | None = None
     ) -> T:

@@ -101,6 +101,11 @@ CREATE TABLE records (
 ALTER TABLE entries ALTER data SET STORAGE EXTERNAL;
 ALTER TABLE blobs ALTER data SET STORAGE EXTERNAL;
 
+-- Sealing deletes most rows of `entries` soon after they are written, so they stay in line and are vacuumed early.
+ALTER TABLE entries SET (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.02);
+-- Leaves room for a heartbeat to update a row without touching its indexes.
+ALTER TABLE sessions SET (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.02);
+
 -- The last write of each client connection, to settle a commit whose answer was lost.
 CREATE TABLE receipts (
     writer BIGINT PRIMARY KEY,
@@ -118,11 +123,25 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION claim_receipt(claimant BIGINT, claimed BIGINT) RETURNS void LANGUAGE plpgsql AS $$
+-- A server that is set to commit without waiting for the disk must not weaken a durable write.
+CREATE FUNCTION begin_write(lock_wait_ms BIGINT, durable BOOLEAN) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    unused TEXT := set_config('lock_timeout', lock_wait_ms::TEXT, true);
 BEGIN
-    INSERT INTO receipts VALUES (claimant, claimed, now_us()) ON CONFLICT (writer)
-    DO UPDATE SET serial = claimed, used_at = excluded.used_at WHERE receipts.serial < claimed;
+    IF NOT durable THEN
+        unused := set_config('synchronous_commit', 'off', true);
+    ELSIF current_setting('synchronous_commit') = 'off' THEN
+        unused := set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
+-- The attempts at one write are numbered from `first`. If one of them has committed, this names it.
+CREATE FUNCTION claim_receipt(claimant BIGINT, first BIGINT, attempt BIGINT) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO receipts VALUES (claimant, attempt, now_us()) ON CONFLICT (writer)
+    DO UPDATE SET serial = attempt, used_at = excluded.used_at WHERE receipts.serial < first;
     IF NOT FOUND THEN
-        RAISE 'this write is already committed' USING ERRCODE = 'TK002';
+        RAISE 'this write was committed as attempt %', (SELECT serial FROM receipts WHERE writer = claimant)
+        USING ERRCODE = 'TK002';
     END IF;
 END $$;
