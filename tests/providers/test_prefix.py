@@ -42,6 +42,7 @@ def test_requests_extend_each_other_through_every_kind_of_mishap(open_store, for
         with pytest.raises(ConnectionError), session.reply(request(session)):
             raise ConnectionError
         session.finish_tool(calls[0], "too late")
+        session.finish_tool(calls[2], "late, and never started")
     with store.resume("s") as session:
         record(session, request(session), Reply("Done.", thinking="Well."))
         session.add_user("One.")

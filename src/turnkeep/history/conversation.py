@@ -60,7 +60,7 @@ class Conversation:
     def _finish(self, result: ToolResult) -> None:
         key = result.call_key
         if call := self.open_calls.pop(key, None) or self._settled.pop(key, None):
-            call.status = "finished"
+            call.was_skipped, call.status = call.status == "skipped", "finished"
             self.results[key] = result
 
     def _settle(self) -> None:

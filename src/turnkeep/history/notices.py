@@ -27,7 +27,8 @@ def missing_result(call: ToolCall) -> str:
     """What a model is told in place of the result of a call that has none."""
     if not call.complete:
         return CUT_OFF
-    return NEVER_STARTED if call.status in ("pending", "waiting", "skipped") else OUTCOME_UNKNOWN
+    status = "skipped" if call.status == "finished" and call.was_skipped else call.status
+    return NEVER_STARTED if status in ("pending", "waiting", "skipped") else OUTCOME_UNKNOWN
 
 
 def call_as_text(call: ToolCall) -> str:

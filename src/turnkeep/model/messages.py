@@ -68,6 +68,7 @@ class ToolCall(Struct, tag=4, array_like=True, gc=False):
     wire: Any = None
     key: str = ""
     status: CallStatus = "pending"
+    was_skipped: bool = False  # before it finished: what a model was told of it then must not change
 
     @property
     def arguments(self) -> dict[str, Any]:
