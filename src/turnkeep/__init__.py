@@ -34,6 +34,7 @@ from turnkeep.model.messages import (
     Usage,
 )
 from turnkeep.model.reports import SearchHit
+from turnkeep.model.usage import UsageFact, UsageTotal
 from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert, parse
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.files.handles import FileEdit
@@ -45,6 +46,12 @@ from turnkeep.sessions.reply import Reply
 from turnkeep.sessions.session import Session
 from turnkeep.sessions.shared_context import SharedContext
 from turnkeep.sessions.state.faces import Control
+from turnkeep.sessions.state.goal import Goal
+from turnkeep.sessions.state.grants import Grant
+from turnkeep.sessions.state.inputs import Input
+from turnkeep.sessions.state.preferences import Preferences
+from turnkeep.sessions.state.prompt_history import PastPrompt
+from turnkeep.sessions.state.todos import Todo
 from turnkeep.sessions.store import Store, open
 from turnkeep.storage.migrate import Progress
 
@@ -68,8 +75,11 @@ __all__ = [
     "File",
     "FileChange",
     "FileEdit",
+    "Goal",
+    "Grant",
     "History",
     "ImportReport",
+    "Input",
     "InvalidInput",
     "InvalidState",
     "LeaseLost",
@@ -80,6 +90,8 @@ __all__ = [
     "Opaque",
     "Origin",
     "OutcomeUnknown",
+    "PastPrompt",
+    "Preferences",
     "Progress",
     "Reasoning",
     "Recovery",
@@ -97,10 +109,13 @@ __all__ = [
     "StorageError",
     "Store",
     "Text",
+    "Todo",
     "ToolCall",
     "ToolResult",
     "TurnkeepError",
     "Usage",
+    "UsageFact",
+    "UsageTotal",
     "check",
     "convert",
     "export_session",

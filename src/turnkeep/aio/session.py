@@ -121,6 +121,7 @@ class Session(_Reading[session.Session]):
         return self._recovery
 
     update = awaited(session.Session.update)
+    remind = awaited(session.Session.remind)
     add_user = awaited(session.Session.add_user)
     append = awaited(session.Session.append)
     start_tool = awaited(session.Session.start_tool)

@@ -1,15 +1,31 @@
 """The state objects for asyncio."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from turnkeep.aio.bridge import Twin, awaited
-from turnkeep.sessions.state import entries, faces
+from turnkeep.sessions.state import (
+    changes,
+    entries,
+    faces,
+    goal,
+    grants,
+    inputs,
+    preferences,
+    prompt_history,
+    settings,
+    todos,
+    usage,
+)
 
 T = TypeVar("T")
 S = TypeVar("S")
 Shared = TypeVar("Shared", bound=faces.SharedState)
 Readable = TypeVar("Readable", bound=faces.ReadableState)
+OfStore = TypeVar("OfStore", bound=faces.StoreState)
+Report = TypeVar("Report", bound=usage.UsageReport)
 
 
 class _Attached(Twin[S]):
@@ -37,14 +53,146 @@ class Entries(_Attached[entries.Entries]):
     write = awaited(entries.Entries.write)
 
 
+class Inputs(_Attached[inputs.Inputs]):
+    pending = awaited(inputs.Inputs.pending)
+    settled = awaited(inputs.Inputs.settled)
+    get = awaited(inputs.Inputs.get)
+    admit = awaited(inputs.Inputs.admit)
+    edit = awaited(inputs.Inputs.edit)
+    reorder = awaited(inputs.Inputs.reorder)
+    promote = awaited(inputs.Inputs.promote)
+    cancel = awaited(inputs.Inputs.cancel)
+    discard = awaited(inputs.Inputs.discard)
+    fail = awaited(inputs.Inputs.fail)
+
+
+class Grants(Twin[grants.Grants]):
+    all = awaited(grants.Grants.all)
+    allow_write = awaited(grants.Grants.allow_write)
+    can_write = awaited(grants.Grants.can_write)
+    allow_host = awaited(grants.Grants.allow_host)
+    can_reach = awaited(grants.Grants.can_reach)
+    allow_unsandboxed = awaited(grants.Grants.allow_unsandboxed)
+    can_run_unsandboxed = awaited(grants.Grants.can_run_unsandboxed)
+    set_temp_directory = awaited(grants.Grants.set_temp_directory)
+    temp_directory = awaited(grants.Grants.temp_directory)
+    allow_all = awaited(grants.Grants.allow_all)
+    revoke = awaited(grants.Grants.revoke)
+    revoke_write = awaited(grants.Grants.revoke_write)
+    revoke_host = awaited(grants.Grants.revoke_host)
+    revoke_all = awaited(grants.Grants.revoke_all)
+
+
+class SessionPreferences(Twin[preferences.SessionPreferences]):
+    get = awaited(preferences.SessionPreferences.get)
+    set = awaited(preferences.SessionPreferences.set)
+    flush = awaited(preferences.SessionPreferences.flush)
+
+    # These two touch no database. They run on the loop's own thread, where SIGTERM can be hooked.
+    async def set_draft(self, draft: object) -> None:
+        self.sync.set_draft(draft)
+
+    async def set_scroll(self, position: object) -> None:
+        self.sync.set_scroll(position)
+
+
+class Todos(Twin[todos.Todos]):
+    get = awaited(todos.Todos.get)
+    set = awaited(todos.Todos.set)
+
+
+class SessionGoal(Twin[goal.SessionGoal]):
+    get = awaited(goal.SessionGoal.get)
+    set = awaited(goal.SessionGoal.set)
+    set_budget = awaited(goal.SessionGoal.set_budget)
+    pause = awaited(goal.SessionGoal.pause)
+    resume = awaited(goal.SessionGoal.resume)
+    complete = awaited(goal.SessionGoal.complete)
+    clear = awaited(goal.SessionGoal.clear)
+
+
+class UsageReport(Twin[Report]):
+    total = awaited(usage.UsageReport.total)
+    totals = awaited(usage.UsageReport.totals)
+    facts = awaited(usage.UsageReport.facts)
+
+
+class SessionUsage(UsageReport[usage.SessionUsage]):
+    get = awaited(usage.SessionUsage.get)
+    record = awaited(usage.SessionUsage.record)
+
+
+class Settings(Twin[settings.Settings]):
+    get = awaited(settings.Settings.get)
+    all = awaited(settings.Settings.all)
+    set = awaited(settings.Settings.set)
+
+
+class PromptHistory(Twin[prompt_history.PromptHistory]):
+    add = awaited(prompt_history.PromptHistory.add)
+    recent = awaited(prompt_history.PromptHistory.recent)
+    clear = awaited(prompt_history.PromptHistory.clear)
+
+
+class Changes(Twin[changes.Changes]):
+    version = awaited(changes.Changes.version)
+
+    async def wait(self, version: str, timeout: float | None = None) -> str:
+        """Return the current version as soon as it differs from `version`, or after `timeout` seconds."""
+        deadline = changes.deadline_for(version, timeout)
+        while (current := await self.version()) == version and (left := deadline - time.monotonic()) > 0:
+            await asyncio.sleep(min(changes.POLL_SECONDS, left))
+        return current
+
+
 class SharedState(Twin[Shared]):
     @property
     def entries(self) -> Entries:
         return Entries(self.sync.entries, self._run)
 
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.sync.inputs, self._run)
+
+    @property
+    def grants(self) -> Grants:
+        return Grants(self.sync.grants)
+
 
 class ReadableState(SharedState[Readable]):
-    pass
+    @property
+    def preferences(self) -> SessionPreferences:
+        return SessionPreferences(self.sync.preferences)
+
+    @property
+    def todos(self) -> Todos:
+        return Todos(self.sync.todos)
+
+    @property
+    def goal(self) -> SessionGoal:
+        return SessionGoal(self.sync.goal)
+
+    @property
+    def usage(self) -> SessionUsage:
+        return SessionUsage(self.sync.usage)
+
+
+class StoreState(Twin[OfStore]):
+    @property
+    def usage(self) -> UsageReport[usage.UsageReport]:
+        return UsageReport(self.sync.usage)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.sync.settings)
+
+    @property
+    def prompts(self) -> PromptHistory:
+        return PromptHistory(self.sync.prompts)
+
+    @property
+    def changes(self) -> Changes:
+        return Changes(self.sync.changes)
 
 
 class Control(SharedState[faces.Control]):

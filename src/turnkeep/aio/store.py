@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Self
 
-from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
+from turnkeep.aio.bridge import Opening, awaited, off_loop
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Session, SessionReader, opened, opening
-from turnkeep.aio.state import Control
+from turnkeep.aio.state import Control, StoreState
 from turnkeep.aio.upkeep import Upkeep
 from turnkeep.model.errors import SessionBusy
 from turnkeep.sessions import session, store
@@ -44,7 +44,7 @@ def _waiting(
     return twin
 
 
-class Store(Twin[store.Store], Upkeep):
+class Store(StoreState[store.Store], Upkeep):
     """Get one from `turnkeep.aio.open`, or wrap a synchronous store: `Store(store)`."""
 
     create = opening(store.Store.create)

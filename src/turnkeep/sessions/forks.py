@@ -8,6 +8,7 @@ from turnkeep.model.entries import CallUpdate, Entry, message_id, now_ms, number
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message
 from turnkeep.sessions.branching import active_prompt
+from turnkeep.sessions.state import budget
 from turnkeep.sessions.view import View
 from turnkeep.storage import appending, catalog, codec, leases
 from turnkeep.storage.catalog import NewSession
@@ -62,7 +63,7 @@ class ForkPlan:
         )
         owner = parent.log.pieces(base, base)[0].log if base else None
         log = catalog.insert(tx, namespace, new, parent_log=owner, base=base)
-        catalog.inherit(tx, source.state.log, log)
+        catalog.inherit(tx, source.state.log, log, budget.SPENT)
 
         # The parent may be running these calls, or may run them later.
         entries: list[Entry] = [CallUpdate("", "unknown", now_ms())]

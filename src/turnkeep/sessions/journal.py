@@ -10,7 +10,7 @@ from turnkeep.model.errors import InvalidInput, InvalidState, OutcomeUnknown, Tu
 from turnkeep.model.messages import CallStatus, Message, ToolCall, ToolResult
 from turnkeep.sessions import branching, content
 from turnkeep.sessions.calls import Located, locate
-from turnkeep.sessions.writer import Writer
+from turnkeep.sessions.writer import Step, Writer
 
 _SYNC_ONLY = "this tool is asynchronous; run it with the run_tool of turnkeep.aio"
 
@@ -75,7 +75,10 @@ class Journal:
             self._let_go(key)
             # The interrupt matters more than this write: a start with no result reads as unknown anyway.
             with suppress(TurnkeepError):
-                self._update(key, "unknown")
+                call = locate(self._writer, key).call
+                self._update(
+                    key, "unknown", self._writer.meter.tools_end(self._writer, [call], "interrupted")
+                )
 
     def _let_go(self, key: str) -> None:
         self._claimed.discard(key)
@@ -97,13 +100,14 @@ class Journal:
         self._require(found, "run", "pending", "waiting", "unknown")
         self._update(call.key, "running")
         self._writer.running.add(call.key)
+        self._writer.meter.tool_begins(call.key)
 
-    def finish(self, key: str, output: object, is_error: bool) -> ToolResult:
+    def finish(self, key: str, output: object, is_error: bool, *, ran: bool = True) -> ToolResult:
         with self._changed:
             found = locate(self._writer, key)
             result = content.result_of(found.call, output, is_error)
             if found.result is None:
-                stored = self._store(found, result)
+                stored = self._store(found, result, ran)
                 self._unsaved.pop(key, None)
                 self._writer.running.discard(key)
                 return stored
@@ -127,7 +131,7 @@ class Journal:
                 self._require(found, "denied", "pending", "waiting", "unknown")
             if found.call.status == "unknown":
                 reason = f"{reason} (An earlier attempt was interrupted and may have taken effect.)"
-            return self.finish(key, reason, True)
+            return self.finish(key, reason, True, ran=False)
 
     @staticmethod
     def _require(found: Located, verb: str, *allowed: CallStatus) -> None:
@@ -144,10 +148,10 @@ class Journal:
                 f"call {call.key} is {call.status} and cannot be {verb}; finish it with finish_tool"
             )
 
-    def _update(self, key: str, status: CallStatus) -> None:
-        self._writer.commit("tool", [CallUpdate(key, status, now_ms())])
+    def _update(self, key: str, status: CallStatus, also: Step | None = None) -> None:
+        self._writer.commit("tool", [CallUpdate(key, status, now_ms())], also)
 
-    def _store(self, found: Located, result: ToolResult) -> ToolResult:
+    def _store(self, found: Located, result: ToolResult, ran: bool = True) -> ToolResult:
         result.late = found.is_late
         message = Message("tool", [result])
         entries: list[Entry] = [message]
@@ -155,7 +159,10 @@ class Journal:
             entries = branching.on_other_branch(self._writer, found.other_tip, message)
         elif not found.in_context:
             message.audience = "display"  # its call was cleared or compacted away
-        stored = self._writer.commit("tool", entries)
+        meter, calls = self._writer.meter, [found.call] if ran else []
+        measured = meter.tools_end(self._writer, calls, "failed" if result.is_error else "completed")
+        stored = self._writer.commit("tool", entries, measured)
+        meter.forget_tool(found.call.key)
         return next(
             part
             for entry in stored

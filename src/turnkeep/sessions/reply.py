@@ -15,7 +15,7 @@ from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded, Tur
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
 from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
 from turnkeep.providers import History, SentRequest
-from turnkeep.sessions.writer import Writer
+from turnkeep.sessions.writer import Writer, steps
 from turnkeep.storage import codec, streams
 from turnkeep.storage.database import Transaction
 
@@ -34,7 +34,7 @@ class Reply:
         self._draft, self._new_text = Draft(), NewText()
         self._origin = history._origin() if history else Origin()
         self._phase = "new"
-        self._fed = False
+        self._fed = self._raised = False
         self._written: list[Text | Reasoning] = []  # the opening of each part that `write` fills
         self._unsaved: list[Delta] = []
         self._rows = self._bytes = 0
@@ -51,8 +51,10 @@ class Reply:
             if history:
                 entries: list[Entry] = [*self._continuation(history), Sent(now_ms())]
                 last_request, sent = writer.records(LAST_REQUEST, SentRequest), history._sent()
+                begun = writer.meter.request_begins(writer, self._origin)
+                also = steps(lambda tx: last_request.put(tx, "", sent), begun)
                 # Not worth a sync: if power loss takes this, it takes the reply too.
-                writer.commit("request", entries, lambda tx: last_request.put(tx, "", sent), durable=False)
+                writer.commit("request", entries, also, durable=False)
             self._phase, writer.interrupt_reply = "open", lambda: self._end(failed=True)
             self._draft.head = self._stamped(self._draft.head)
             self._unsaved.append(PutHead(self._draft.head))
@@ -101,6 +103,8 @@ class Reply:
         if self._bytes + size > MAX_MESSAGE_BYTES // 4:
             raise LimitExceeded(f"a reply is past the limit of {MAX_MESSAGE_BYTES // 4:,} characters; end it")
         self._bytes += size
+        if not all(isinstance(delta, PutHead) for delta in deltas):
+            self._writer.meter.token_came()
         self._draft.apply(deltas)
         self._unsaved += deltas if self._writer.scope.keep_reasoning else self._storable(deltas)
         window = self._writer.scope.delta_window
@@ -143,6 +147,7 @@ class Reply:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        self._raised = isinstance(error, Exception)
         self._end(failed=error is not None)
 
     def _end(self, *, failed: bool) -> None:
@@ -171,7 +176,8 @@ class Reply:
         def fold_deltas(tx: Transaction) -> None:
             streams.clear(tx, writer.state.log)
 
-        for stored in writer.commit("reply", entries, fold_deltas):
+        measured = writer.meter.request_ends(writer, message, raised=self._raised) if self._history else None
+        for stored in writer.commit("reply", entries, steps(fold_deltas, measured)):
             assert isinstance(stored, Message)
             self._message = stored
         writer.state.streaming = 0

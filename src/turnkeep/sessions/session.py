@@ -19,13 +19,13 @@ from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery, recovery_of
 from turnkeep.sessions.reply import Reply
 from turnkeep.sessions.shared_context import SharedContexts
-from turnkeep.sessions.state.faces import Updatable
+from turnkeep.sessions.state.faces import WritableState
 from turnkeep.sessions.writer import Writer
 
 Fork = Callable[..., "Session"]
 
 
-class Session(SessionReader, Updatable):
+class Session(SessionReader, WritableState):
     """Get one from `Store.create` or `Store.resume`. It is safe to use from several threads."""
 
     files: Files
@@ -37,6 +37,7 @@ class Session(SessionReader, Updatable):
         self.files = Files(writer)
         self.shared_context = SharedContexts(writer)
         self._state_at_resume = replace(writer.state)
+        self._inputs_at_resume = self.inputs.pending() if writer.state.pending_inputs else []
         self._recovery: Recovery | None = None
 
     @property
@@ -47,7 +48,9 @@ class Session(SessionReader, Updatable):
             if self._recovery is None:
                 conversation = writer.conversation() if writer.state.head == then.head else writer.load(then)
                 writer.mark_abandoned(conversation)
-                self._recovery = recovery_of(conversation, writer.damage, writer.found_file_rewind)
+                self._recovery = recovery_of(
+                    conversation, writer.damage, writer.found_file_rewind, self._inputs_at_resume
+                )
             return self._recovery
 
     def add_user(self, content: Content, *, key: str | None = None, attach: Sequence[str] = ()) -> Message:

@@ -12,7 +12,7 @@ from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import File, Message, Text, ToolCall, ToolResult
 from turnkeep.sessions import prompts
 from turnkeep.sessions.view import View
-from turnkeep.sessions.writer import Writer
+from turnkeep.sessions.writer import Step, Writer
 from turnkeep.storage import catalog
 from turnkeep.storage.database import Transaction
 
@@ -82,7 +82,7 @@ class SharedContexts:
             return replace(shared, status="pending", message_id=None)
         return shared
 
-    def _add_prompt(self, prompt: Message, ids: Sequence[str]) -> Message:
+    def _add_prompt(self, prompt: Message, ids: Sequence[str], also: Step | None = None) -> Message:
         """Add `prompt` and the contexts, in one transaction. They follow it, so a rewind takes them too."""
         if not isinstance(ids, list | tuple):
             raise InvalidInput(f"attach takes a list of ids, not a {type(ids).__name__}")
@@ -98,6 +98,8 @@ class SharedContexts:
             messages = [_as_message(shared) for shared in contexts]
 
             def mark_attached(tx: Transaction) -> None:
+                if also is not None:
+                    also(tx)
                 for shared, message in zip(contexts, messages, strict=True):
                     self._records.put(
                         tx, shared.id, replace(shared, status="attached", message_id=message.id)

@@ -19,7 +19,7 @@ from turnkeep.sessions.state.access import Unleased
 from turnkeep.sessions.state.checks import Directory as Directory
 from turnkeep.sessions.state.checks import normal_directory as normal_directory
 from turnkeep.sessions.state.entries import checked_key, kind_of
-from turnkeep.sessions.state.faces import Control
+from turnkeep.sessions.state.faces import Control, StoreState
 from turnkeep.sessions.upkeep.faces import Upkeep
 from turnkeep.sessions.view import Scope, View
 from turnkeep.storage import catalog, record_lookup
@@ -67,7 +67,7 @@ def open(
     return Store(Scope(db, namespace, delta_window, keep_reasoning), OpenSessions(), owns_database=True)
 
 
-class Store(Upkeep):
+class Store(StoreState, Upkeep):
     """Get one from `turnkeep.open`. It is safe across threads, and reconnects after `os.fork`."""
 
     def __init__(self, scope: Scope, open_sessions: OpenSessions, *, owns_database: bool) -> None:

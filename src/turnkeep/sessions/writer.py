@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from turnkeep.history.transcript import title_from
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, StorageError
 from turnkeep.model.messages import Message, ToolResult
+from turnkeep.sessions.state.metering import Meter
 from turnkeep.sessions.view import Scope, View
 from turnkeep.storage import appending, catalog, codec, leases, streams
 from turnkeep.storage.catalog import State
@@ -33,6 +34,8 @@ class Writer(View):
         self.running: set[str] = set()  # keys of the calls that this writer started and has not finished
         self.interrupt_reply: Callable[[], None] | None = None  # set while a reply is being recorded
         self.closed = False
+        self.meter = Meter()
+        self.at_close: dict[str, Callable[[], None]] = {}  # saves what is still waiting in memory
         self.found_file_rewind = False
         self._token = state.token
         self._pid = os.getpid()
@@ -84,14 +87,19 @@ class Writer(View):
         self._conversation = self.load(self.state)
         abandoned = self.mark_abandoned(self._conversation)
         entries: list[Entry] = [CallUpdate(call.key, "unknown", now_ms()) for call in abandoned]
+        reply = None
         if self.state.streaming:
             draft, damaged_rows = streams.load(self.db, self.state.log)
             if (reply := draft.message()).parts:
                 entries.append(reply)
                 if damaged_rows:
                     reply.metadata = {"damaged_deltas": damaged_rows}
-        if entries or self.state.streaming:
-            self.commit("recover", entries, lambda tx: streams.clear(tx, self.state.log))
+        request = self.meter.request_recovered(self, reply)
+        if entries or self.state.streaming or request:
+            tools = self.meter.tools_end(self, abandoned, "interrupted")
+            self.commit(
+                "recover", entries, steps(lambda tx: streams.clear(tx, self.state.log), request, tools)
+            )
             self.state.streaming = 0
 
     def check_idle(self) -> None:
@@ -255,7 +263,9 @@ class Writer(View):
             try:
                 with suppress(LeaseLost, Conflict):  # there is nothing left to give up
                     if self.holds_lease:
-                        self._release()
+                        with ExitStack() as stack:  # the lease is released even if a last save fails
+                            for action in (self._release, *self.at_close.values()):
+                                stack.callback(action)
             finally:
                 self.closed = True
                 if self._pid == os.getpid():
@@ -264,8 +274,10 @@ class Writer(View):
     def _release(self) -> None:
         if self.interrupt_reply:
             self.interrupt_reply()
-        if self.running:
-            self.commit("tool", [CallUpdate(key, "unknown", now_ms()) for key in sorted(self.running)])
+        if keys := sorted(self.running):
+            calls = filter(None, map(self.conversation().calls.get, keys))
+            measured = self.meter.tools_end(self, calls, "interrupted")
+            self.commit("tool", [CallUpdate(key, "unknown", now_ms()) for key in keys], measured)
 
         def release(tx: Transaction) -> None:
             leases.release(tx, self.state.log, self._token)
@@ -273,6 +285,14 @@ class Writer(View):
                 appending.seal(tx, self.state.log, self.state.sealed)
 
         self.db.write("release", release, durable=False)
+
+
+def steps(*each: Step | None) -> Step:
+    def run(tx: Transaction) -> None:
+        for step in filter(None, each):
+            step(tx)
+
+    return run
 
 
 def _has_loose_results(entries: Sequence[Entry]) -> bool:

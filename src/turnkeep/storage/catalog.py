@@ -153,12 +153,21 @@ def update(
     changes.announce(tx, namespace, log)
 
 
-def inherit(tx: Transaction, source: int, log: int) -> None:
-    """Give a new fork the labels, folders and metadata of its source."""
+def inherit(tx: Transaction, source: int, log: int, *kinds: str) -> None:
+    """Give a new fork the labels, folders and metadata of its source, and its records of these kinds."""
     columns = "channel, workspace, trace, repository, has_details"
     sql = f"UPDATE sessions SET ({columns}) = (SELECT {columns} FROM sessions WHERE log = ?) WHERE log = ?"
     tx.run(sql, source, log)
-    records.copy(tx, source, log, details.FOLDER, details.METADATA)
+    records.copy(tx, source, log, details.FOLDER, details.METADATA, *kinds)
+
+
+def count_inputs(tx: Transaction, log: int, change: int) -> None:
+    """A waiting input is content: the session is listed, so that a restart can find it."""
+    tx.run(
+        "UPDATE sessions SET pending_inputs = pending_inputs + ?, listed = 1,"
+        " updated_at = greatest(updated_at, now_us()) WHERE log = ?",
+        *(change, log),
+    )
 
 
 def _value(value: str | int) -> str | int:

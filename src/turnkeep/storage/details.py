@@ -27,21 +27,14 @@ def write(
     metadata: Mapping[str, Any] | None,
 ) -> None:
     if summary is not None:
-        _set(tx, Records(namespace, log, SUMMARY, object), "", summary or None)
+        Records(namespace, log, SUMMARY, object).put_or_delete(tx, "", summary or None)
     if folders is not None:
         records = Records(namespace, log, FOLDER, str)
         records.clear(tx)
         for rank, folder in enumerate(folders):
             records.put(tx, str(rank), folder, rank)
     for key, value in (metadata or {}).items():
-        _set(tx, Records(namespace, log, METADATA, object), key, value)
-
-
-def _set(tx: Transaction, records: Records[object], key: str, value: object) -> None:
-    if value is None:
-        records.delete(tx, key)
-    else:
-        records.put(tx, key, value)
+        Records(namespace, log, METADATA, object).put_or_delete(tx, key, value)
 
 
 def read(source: Source, namespace: str, logs: Sequence[int]) -> dict[int, dict[str, Any]]:

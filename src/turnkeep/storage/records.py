@@ -72,12 +72,16 @@ class Records(Generic[T]):
     def last_rank(self, source: Source) -> int:
         return int(source.query(f"SELECT coalesce(max(rank), 0) FROM records {_WHERE}", *self._owner)[0][0])
 
-    def count(self, tx: Transaction, key: str) -> None:
-        """Add one to a record's rank. Its row stays locked until the transaction ends."""
+    def ranks(self, source: Source) -> dict[str, int]:
+        rows = source.query(f"SELECT key, rank FROM records {_WHERE}", *self._owner)
+        return {codec.from_column(key): rank for key, rank in rows}
+
+    def count(self, tx: Transaction, key: str, amount: int = 1) -> None:
+        """Add to a record's rank. Its row stays locked until the transaction ends."""
         tx.run(
-            "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, 1, ?)"
-            " ON CONFLICT (log, namespace, kind, key) DO UPDATE SET rank = records.rank + 1",
-            *(*self._owner, codec.to_column(key), codec.pack(None)),
+            "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (log, namespace, kind, key) DO UPDATE SET rank = records.rank + excluded.rank",
+            *(*self._owner, codec.to_column(key), amount, codec.pack(None)),
         )
 
     def put(self, tx: Transaction, key: str, value: T, rank: int = 0) -> None:
@@ -90,6 +94,12 @@ class Records(Generic[T]):
 
     def delete(self, tx: Transaction, key: str = "") -> None:
         tx.run(f"DELETE FROM records {_WHERE} AND key = ?", *self._owner, codec.to_column(key))
+
+    def put_or_delete(self, tx: Transaction, key: str, value: T | None) -> None:
+        if value is None:
+            self.delete(tx, key)
+        else:
+            self.put(tx, key, value)
 
     def clear(self, tx: Transaction) -> None:
         tx.run(f"DELETE FROM records {_WHERE}", *self._owner)

@@ -1,11 +1,21 @@
-"""Hangs the state objects on sessions, readers and controls. Each is made when it is asked for."""
+"""Hangs the state objects on sessions, readers, controls and stores. Each is made when it is asked for."""
 
 from typing import Unpack
 
 from turnkeep.model.info import SessionInfo
-from turnkeep.sessions.state import details
+from turnkeep.model.messages import Message
+from turnkeep.sessions.state import access, details, reminder
+from turnkeep.sessions.state.changes import Changes
 from turnkeep.sessions.state.entries import Entries
-from turnkeep.sessions.view import View
+from turnkeep.sessions.state.goal import SessionGoal
+from turnkeep.sessions.state.grants import Grants
+from turnkeep.sessions.state.inputs import Inputs
+from turnkeep.sessions.state.preferences import SessionPreferences
+from turnkeep.sessions.state.prompt_history import PromptHistory
+from turnkeep.sessions.state.settings import Settings
+from turnkeep.sessions.state.todos import Todos
+from turnkeep.sessions.state.usage import SessionUsage, UsageReport
+from turnkeep.sessions.view import Scope, View
 
 
 class SharedState:
@@ -18,9 +28,39 @@ class SharedState:
         """Typed, keyed values under names of the caller's choice."""
         return Entries(self._view)
 
+    @property
+    def inputs(self) -> Inputs:
+        """What the user has sent and the conversation has not yet taken in."""
+        return Inputs(self._view)
+
+    @property
+    def grants(self) -> Grants:
+        """The paths and hosts that the user has allowed."""
+        return Grants(self._view)
+
 
 class ReadableState(SharedState):
     """What a session and a reader have. Through a reader, every change is refused."""
+
+    @property
+    def preferences(self) -> SessionPreferences:
+        """The chosen model and mode, the unsent draft and the like."""
+        # It holds unsaved values, so even racing threads must get the same one.
+        kept: SessionPreferences = vars(self).setdefault("_preferences", SessionPreferences(self._view))
+        return kept
+
+    @property
+    def todos(self) -> Todos:
+        return Todos(self._view)
+
+    @property
+    def goal(self) -> SessionGoal:
+        return SessionGoal(self._view)
+
+    @property
+    def usage(self) -> SessionUsage:
+        """The tokens and time that this session has spent."""
+        return SessionUsage(self._view)
 
 
 class Updatable:
@@ -32,6 +72,39 @@ class Updatable:
         A title given with `title_source="generated"` never replaces the user's. `metadata` is merged.
         """
         return details.update(self._view, changes)
+
+
+class WritableState(Updatable):
+    def remind(self) -> Message | None:
+        """Tell the model of its goal and todos, in a stored message that only it sees.
+
+        Returns None, and adds nothing, if there is nothing to tell or the model's context already says it.
+        """
+        return reminder.remind(access.leased(self._view))
+
+
+class StoreState:
+    _scope: Scope
+
+    @property
+    def usage(self) -> UsageReport:
+        """The tokens and time that the namespace's sessions have spent."""
+        return UsageReport(self._scope)
+
+    @property
+    def settings(self) -> Settings:
+        """Settings of the user and of each project, such as permission rules."""
+        return Settings(self._scope)
+
+    @property
+    def prompts(self) -> PromptHistory:
+        """What the user has typed in each project."""
+        return PromptHistory(self._scope)
+
+    @property
+    def changes(self) -> Changes:
+        """Tells when the list of sessions has changed."""
+        return Changes(self._scope)
 
 
 class Control(SharedState, Updatable):

@@ -1,0 +1,42 @@
+"""Settings of the user, and of each project."""
+
+from typing import Any
+
+from turnkeep.model.limits import checked_id
+from turnkeep.sessions.state import checks
+from turnkeep.sessions.state.checks import Directory
+from turnkeep.sessions.view import Scope
+from turnkeep.storage.records import NAMESPACE_ITSELF, Records
+
+SETTING = "setting:"
+
+
+class Settings:
+    """`store.settings`. With a `directory` a setting is that project's; with none, the user's."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def get(
+        self, key: str, default: Any = None, *, directory: Directory | None = None, type: Any = Any
+    ) -> Any:
+        """The project's value, else the user's, else `default`. With `type`, converted to it."""
+        for place in dict.fromkeys((directory, None)):
+            value = self._records(place).get(self._scope.db, checked_id(key, "a setting's key"))
+            if value is not None:
+                return checks.as_type(value, type, f"the setting {key!r}")
+        return default
+
+    def all(self, *, directory: Directory | None = None) -> dict[str, Any]:
+        """What is set for exactly this project, or for the user."""
+        return dict(self._records(directory).items(self._scope.db))
+
+    def set(self, key: str, value: object, *, directory: Directory | None = None) -> None:
+        """Store plain values, or a dataclass, struct or Pydantic model. None removes the setting."""
+        records, stored = self._records(directory), checks.storable(value)
+        checked_id(key, "a setting's key")
+        self._scope.db.write("setting", lambda tx: records.put_or_delete(tx, key, stored))
+
+    def _records(self, directory: Directory | None) -> Records[Any]:
+        place = "" if directory is None else checks.normal_directory(directory)
+        return Records(self._scope.namespace, NAMESPACE_ITSELF, SETTING + place, object)

@@ -1,0 +1,66 @@
+import threading
+
+import pytest
+
+import turnkeep
+from tests.support.turns import turn
+
+
+def test_a_projects_setting_hides_the_users(store, tmp_path):
+    settings, rules = store.settings, {"allow": ["git status"]}
+    settings.set("rules", {"allow": []})
+    settings.set("rules", rules, directory=tmp_path)
+    assert settings.get("rules", directory=tmp_path, type=dict[str, list[str]]) == rules
+    assert settings.get("rules", directory=tmp_path / "other") == settings.get("rules") == {"allow": []}
+    assert settings.all(directory=tmp_path) == {"rules": rules}
+    assert store.namespace("other").settings.get("rules", "unset") == "unset"
+    settings.set("rules", False, directory=tmp_path)
+    assert settings.get("rules", directory=tmp_path) is False
+    settings.set("rules", None, directory=tmp_path)
+    assert settings.get("rules", directory=tmp_path) == {"allow": []}
+
+
+def test_each_project_keeps_its_newest_hundred_prompts(open_store, tmp_path):
+    prompts = open_store(durability="process").prompts
+    prompts.add("elsewhere", directory=tmp_path)
+    for number in range(103):
+        prompts.add(str(number))
+    assert [past.text for past in prompts.recent()] == [str(number) for number in range(102, 2, -1)]
+    prompts.clear()
+    assert (prompts.recent(), len(prompts.recent(directory=tmp_path))) == ([], 1)
+
+
+def test_prompt_history_keeps_attachments_and_drops_blanks_and_repeats(store):
+    image = turnkeep.File("image/png", b"\x89PNG", name="shot.png")
+    for text, attachments in (("a", []), ("a", []), (" ", []), ("a", [image])):
+        store.prompts.add(text, attachments)
+    assert [(past.text, past.attachments) for past in store.prompts.recent(5)] == [("a", [image]), ("a", [])]
+    with pytest.raises(turnkeep.InvalidInput):
+        store.prompts.add("a", ["shot.png"])
+
+
+def test_the_version_moves_with_the_list_and_only_with_it(open_store, store, session):
+    changes = open_store(read_only=True).changes
+    seen = [changes.version()]
+    for change in (
+        lambda: turn(session, "one"),
+        lambda: turn(session, "two"),
+        lambda: session.update(title="New"),
+        session.fork,
+        lambda: store.control("s").update(archived=True),
+    ):
+        change()
+        assert changes.version() not in seen
+        seen.append(changes.version())
+    session.grants.allow_host("a.com")
+    store.namespace("other").create(title="Theirs", pinned=True).add_user("hi")
+    assert changes.wait(seen[-1], timeout=0) == seen[-1]
+
+
+def test_waiting_ends_when_another_connection_writes(open_store, session):
+    changes = open_store().changes
+    version = changes.version()
+    writer = threading.Timer(0.05, session.add_user, ["hi"])
+    writer.start()
+    assert changes.wait(version, timeout=30) != version
+    writer.join()
