@@ -1,6 +1,7 @@
 """Whatever was done to a conversation, every rendering of it is valid and stable."""
 
 import copy
+from contextlib import suppress
 from random import Random
 
 import pytest
@@ -21,8 +22,9 @@ from tests.support.conversations import (
     user,
 )
 from tests.support.judges import judge
+from tests.support.model_events import script
 from tests.support.model_server import Call, Reply
-from turnkeep import providers
+from turnkeep import TurnkeepError, providers
 from turnkeep.model.errors import InvalidState
 from turnkeep.model.messages import File, Message, Opaque, Reasoning, Text, ToolCall, ToolResult
 
@@ -212,3 +214,41 @@ def test_another_turn_leaves_the_request_that_was_sent_as_a_prefix(random):
 @given(random=seeds)
 def test_the_providers_own_libraries_accept_every_rendering(format, random):
     judge(providers.build_history(context(*damaged(random)), format, **some_options(random)).request, format)
+
+
+def cut_reply(random, session, history):
+    calls = [Call("read", {"a": 1}, id) for id in random.choices(IDS, k=random.randrange(3))]
+    _, events = script(history.format, Reply(random.choice(TEXTS), calls, random.choice(["", "Hmm."])))
+    with session.reply(history) as reply:
+        for event in events[: random.choice([None, None, random.randrange(len(events))])]:
+            reply.feed(event)
+    return reply.tool_calls
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_in_a_live_session_each_request_extends_the_last_across_resumes(store, format):
+    for seed in range(4):
+        random, session, sent, calls = Random(f"{format}{seed}"), store.create(), [], []
+        session.add_user("Go.")
+        for number in range(16):
+            act = random.choice(["prompt", "append", "start", "finish", "resume", "reply", "reply", "safer"])
+            history = session.history(format, tools=TOOLS)
+            assert violations(history.request, format) == []
+            assert history.messages[: len(sent)] == sent and history.divergence is None
+            if act == "prompt":
+                session.add_user(random.choice(TEXTS))
+            elif act == "append":
+                session.append(random.choice([native_turn(random, number)[1:], [neutral_message(random)]]))
+            elif act == "resume":
+                session.close()
+                session = store.resume(session.id)
+                assert repr(session.history(format, tools=TOOLS).request) == repr(history.request)
+            elif act in ("reply", "safer"):
+                with suppress(InvalidState):
+                    history = history.safer() if act == "safer" else history
+                sent = history.messages
+                calls += cut_reply(random, session, history)
+            elif calls:
+                call = random.choice(calls)
+                with suppress(TurnkeepError):  # it may be settled or finished already
+                    session.start_tool(call) if act == "start" else session.finish_tool(call, "output")
