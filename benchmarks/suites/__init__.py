@@ -6,4 +6,5 @@ SUITES = {
     "peers": "append, resume and size, beside the stores that save a whole thread at each step",
     "branches": "whether fork and resume stay flat as a session grows",
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
+    "viewer": "whether a page of a transcript stays as quick as the session grows",
 }

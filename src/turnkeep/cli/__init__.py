@@ -19,6 +19,7 @@ COMMANDS = {
     "export": "exporting:export",
     "fork": "branching:fork",
     "rewind": "branching:rewind",
+    "web": "web:web",
 }
 
 

@@ -10,6 +10,7 @@ from tests.support.turns import ask_for_tools, say, turn
 from turnkeep import File, Message, Opaque, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.interchange.html import export_html
 from turnkeep.interchange.html.markup import markdown
+from turnkeep.interchange.html.templating import duration
 
 MARKDOWN_TAG = re.compile(
     "p|br|hr|em|strong|s|a|code|pre|span|blockquote|ul|ol|li|h[1-6]|table|t[rhd]|thead|tbody"
@@ -170,3 +171,11 @@ def test_a_checkpointed_edit_is_shown_as_a_diff_whatever_the_tool(store, tmp_pat
     session.run_tool(call, lambda: session.files.write("a.txt", "keep\nnew\n"))
     html = export_html(session)
     assert "<del>old</del><ins>new</ins>" in html and "a.txt" in html
+
+
+def test_a_measured_duration_leaves_out_the_wait_before_the_call_started(session):
+    session.append(
+        [Message("user", [Text("go")]), Message("assistant", [ToolCall("a", "ls")], time_ms=1_000)]
+    )
+    session.run_tool(session.open_calls[0], lambda: "done")
+    assert f"ls {duration(1000 * session.usage.facts('tool')[0].duration)} done" in exported(session).text

@@ -13,7 +13,7 @@ from turnkeep.model.text import one_line
 from turnkeep.sessions.files.checkpoints import checkpoints_after
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.view import View
-from turnkeep.storage import leases
+from turnkeep.storage import leases, overview
 
 # The argument that says most about a call, in the order looked for.
 _GIST_ARGUMENTS = (
@@ -121,7 +121,14 @@ def cards_of(
             cards.append(card)
     if arranger.answered:
         _show_recorded_edits(reader._view, arranger.answered, number_of(messages[-1].id))
+        _show_measured_durations(reader._view, arranger.answered)
     return cards
+
+
+def _show_measured_durations(view: View, calls: dict[str, Call]) -> None:
+    """The time from a call to its result, which stands in for these, includes any wait for an approval."""
+    for key, seconds in overview.durations(view.db, view.state.log, list(calls)).items():
+        calls[key].duration_ms = 1000 * seconds
 
 
 def _show_recorded_edits(view: View, calls: dict[str, Call], until: int) -> None:

@@ -1,0 +1,36 @@
+"""What a page needs of many rows at once: the projects of a list, the durations of a transcript."""
+
+from typing import NamedTuple
+
+from turnkeep.storage.catalog import WORKFLOW_KIND
+from turnkeep.storage.codec import from_column, to_column
+from turnkeep.storage.database import Source, placeholders
+
+_KEYS_A_QUERY = 200
+
+
+class Project(NamedTuple):
+    directory: str
+    sessions: int
+
+
+def projects(source: Source, namespace: str) -> list[Project]:
+    """Each directory with content, last written first. It counts the sessions that a list shows unasked."""
+    sql = (
+        "SELECT directory, count(*) FILTER (WHERE parent_id = '' AND archived_at = 0 AND deleted_at = 0)"
+        " FROM sessions WHERE namespace = ? AND listed = 1 AND kind <> ?"
+        " GROUP BY directory ORDER BY max(updated_at) DESC, directory"
+    )
+    rows = source.query(sql, namespace, WORKFLOW_KIND)
+    return [Project(from_column(directory), int(count)) for directory, count in rows]
+
+
+def durations(source: Source, log: int, keys: list[str]) -> dict[str, float]:
+    """Seconds, for those of the calls that this session measured."""
+    found: dict[str, float] = {}
+    for start in range(0, len(keys), _KEYS_A_QUERY):
+        batch = [to_column(key) for key in keys[start : start + _KEYS_A_QUERY]]
+        marks = placeholders(batch)
+        sql = f"SELECT key, duration FROM usage WHERE log = ? AND key IN ({marks}) AND duration IS NOT NULL"
+        found |= {from_column(key): duration / 1e6 for key, duration in source.query(sql, log, *batch)}
+    return found

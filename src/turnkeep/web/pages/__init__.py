@@ -1,0 +1,1 @@
+"""One module a page. Each handler takes a `Visit` and gives a response."""
