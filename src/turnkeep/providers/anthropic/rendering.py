@@ -21,39 +21,38 @@ class AnthropicRenderer(Renderer):
 
     def render(self, messages: list[Message]) -> list[Json]:
         out: list[Json] = []
-        in_round = False
+        results: list[Json] | None = None  # the blocks of the round's message, while it can take more
         part: Any
         for message in messages:
             blocks: list[Json] = []
             for part in message.parts:
-                # Resuming spends most of its time here, so the commonest blocks are built in line.
+                # The commonest blocks are built in line, as a call would double their cost.
                 kind = type(part)
-                if kind is ToolResult and part.wire is None and not part.is_error:
-                    content = part.content
-                    if type(content) is list:
-                        if len(content) != 1 or type(only := content[0]) is not Text or only.wire is not None:
-                            blocks.append(self._result(part, message))
-                            continue
-                        content = [{"type": "text", "text": only.text}]
-                    blocks.append({"type": "tool_result", "tool_use_id": part.call_id, "content": content})
-                elif kind is ToolCall and part.wire is None and part.complete:
+                if kind is Opaque or part.wire is not None:
+                    blocks.append(self._block(part, message))
+                elif kind is Text:
+                    blocks.append({"type": "text", "text": part.text})
+                elif kind is ToolResult:
+                    blocks.append(self._result(part, message))
+                elif kind is ToolCall and part.complete:
                     try:
                         arguments = strict_json(part.raw_arguments)
                     except (DecodeError, UnicodeError):
                         arguments = self.arguments(part, message)
                     blocks.append({"type": "tool_use", "id": part.id, "name": part.name, "input": arguments})
-                elif kind is Text and part.wire is None:
-                    blocks.append({"type": "text", "text": part.text})
                 else:
                     blocks.append(self._block(part, message))
             role = message.role
-            if in_round and role != "assistant" and self.joins_round(message):
-                out[-1]["content"] += blocks
-            elif message.wire is None:
-                out.append({"role": "user" if role == "tool" else role, "content": blocks})
+            if results is not None and self.joins_round(message):
+                results += blocks
             else:
-                out.append(self._as_given(message, blocks))
-            in_round = role == "tool"
+                results = blocks
+                if message.wire is None:
+                    out.append({"role": "user" if role == "tool" else role, "content": blocks})
+                else:
+                    out.append(self._as_given(message, blocks))
+            if role != "tool":
+                results = None
         return out
 
     def _as_given(self, message: Message, blocks: list[Json]) -> Json:
@@ -68,7 +67,10 @@ class AnthropicRenderer(Renderer):
     def _result(self, result: ToolResult, message: Message) -> Json:
         content: Any = result.content
         if type(content) is not str:
-            content = [self._block(part, message) for part in content]
+            if len(content) == 1 and type(content[0]) is Text and content[0].wire is None:
+                content = [{"type": "text", "text": content[0].text}]
+            else:
+                content = [self._block(part, message) for part in content]
         if result.is_error:
             return {
                 "type": "tool_result",
