@@ -75,6 +75,12 @@ def test_a_long_output_is_cut_with_a_link_to_all_of_it(viewer, session):
     assert "the end" in viewer.follow(page.find("a", "rest")[0]["href"]).text
 
 
+def test_an_edit_of_one_huge_line_is_cut_too(viewer, session):
+    session.add_user("go")
+    ask_for_tools(session, "write", path="bundle.js", content="x" * 500_000)
+    assert len(viewer.get("/session", id=session.id).text) < 50_000
+
+
 def test_the_picture_links_every_branch_fork_and_subagent_from_any_of_them(viewer, store, session):
     turn(session, "trunk")
     session.rewind(turn(session, "abandoned").id)

@@ -24,7 +24,7 @@ _TEMPLATES.globals["project_name"] = project_name
 class Visit:
     def __init__(self, request: Request, source: StoreSource, token: str) -> None:
         self.path: str = request.scope["path"]
-        self.token = token
+        self._token = token
         self._source = source
         self._query: bytes = request.scope["query_string"]
 
@@ -75,7 +75,7 @@ class Visit:
 
     def url(self, path: str, /, **parameters: object) -> str:
         given = {name: value for name, value in parameters.items() if value is not None and value != ""}
-        return f"{path}?{urlencode(given | {'token': self.token}, errors='surrogatepass')}"
+        return f"{path}?{urlencode(given | {'token': self._token}, errors='surrogatepass')}"
 
     def changed(self, **parameters: object) -> str:
         """This address with other parameters. None removes one."""

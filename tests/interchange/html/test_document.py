@@ -157,6 +157,16 @@ def test_no_markdown_gives_an_unsafe_tag_or_address(text):
         assert attributes.get("href", "http://").startswith(("http://", "mailto:"))
 
 
+def test_a_line_that_looks_like_a_link_definition_is_not_hidden():
+    assert Page(markdown("[error]: timeout")).text == "[error]: timeout"
+
+
+@pytest.mark.parametrize("marker", ["> ", "- ", "1. "])
+def test_deeply_nested_markdown_loses_no_text(marker):
+    for depth in range(40):
+        assert "kept" in markdown(marker * depth + "kept")
+
+
 def test_nothing_is_cut_from_a_long_output(session):
     session.add_user("go")
     session.finish_tool(ask_for_tools(session, "cat")[0], "line\n" * 50_000 + "the end")

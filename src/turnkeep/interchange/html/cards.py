@@ -256,7 +256,10 @@ def _gist(arguments: dict[str, Any]) -> str:
             value = " ".join(value)
         if isinstance(value, str) and value.strip():
             return value
-    return as_json(arguments)
+    return ", ".join(
+        f"{name}: {len(value)} listed" if isinstance(value, list) else f"{name}: {as_json(value)}"
+        for name, value in arguments.items()
+    )
 
 
 def as_json(value: Any) -> str:

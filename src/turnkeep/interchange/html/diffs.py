@@ -10,6 +10,7 @@ Kind = Literal["added", "removed", "same", "hunk"]
 # Matching lines takes quadratic time, so a change past this is shown as all old lines, then all new ones.
 _MAX_MATCHED_LINES = 2_000
 _CONTEXT_LINES = 3
+_LEAST_LINE_COST = 40
 
 # Arguments, as the well-known agents name them.
 _PATHS = ("file_path", "filePath", "path", "filename", "notebook_path")
@@ -44,6 +45,16 @@ class Diff(NamedTuple):
     @property
     def removed(self) -> int:
         return sum(line.kind == "removed" for line in self.lines)
+
+    def start(self, characters: int) -> list[Line]:
+        """As much as fits in about this many characters."""
+        shown = []
+        for kind, text in self.lines:
+            if characters <= 0:
+                break
+            shown.append(Line(kind, text[:characters]))
+            characters -= max(len(text), _LEAST_LINE_COST)
+        return shown
 
 
 def diff_of_file(path: str, before: bytes | None, after: bytes | None) -> Diff:

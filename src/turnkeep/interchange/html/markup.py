@@ -26,10 +26,13 @@ _FORMATTER = HtmlFormatter(nowrap=True, classprefix="hl-")
 
 
 def markdown(text: str) -> Markup:
-    text = harmless(text)
-    if len(text) > MAX_MARKDOWN_CHARS:
-        return Markup("<pre>{}</pre>").format(text)
-    return Markup(_parser().render(text))
+    text, parser = harmless(text), _parser()
+    if len(text) <= MAX_MARKDOWN_CHARS:
+        tokens = parser.parse(text)
+        # At its nesting limit, the parser silently drops text.
+        if all(token.level + 1 < parser.options["maxNesting"] for token in tokens):
+            return Markup(parser.renderer.render(tokens, parser.options, {}))
+    return Markup("<pre>{}</pre>").format(text)
 
 
 def highlighted(code: str, language: str) -> Markup:
@@ -83,6 +86,7 @@ def _fence(renderer: RendererHTML, tokens: Sequence[Token], index: int, *_: Any)
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+    parser.disable("reference")  # it would hide any line of the form "[name]: text"
     rules = {"link_open": _link, "image": _image, "th_open": _cell, "td_open": _cell, "fence": _fence}
     for name, rule in rules.items():
         parser.add_render_rule(name, rule)

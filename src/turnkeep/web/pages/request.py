@@ -141,7 +141,7 @@ def _pieces(value: Any, indent: str = "\n") -> Iterator[tuple[str, str]]:
     elif isinstance(value, bytes):
         yield "cut", f"{len(value):,} bytes"
     elif isinstance(value, str):
-        is_encoded = not any(space in value[:_BASE64_CHARS] for space in " \n")
+        is_encoded = value.isascii() and not any(space in value[:_BASE64_CHARS] for space in " \n")
         shown = value[: _BASE64_CHARS if is_encoded else _SHOWN_CHARS]
         yield "added" if value in _OWN_WORDS else "string", '"' + shown.replace("\n", indent + "  ") + '"'
         if len(shown) < len(value):
