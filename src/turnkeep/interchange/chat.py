@@ -41,6 +41,7 @@ _LISTS = (
     "chat",
 )
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
+_USUAL_ROLES = ("user", "assistant", "tool")
 _ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "bot": "assistant"}
 _ITEM_TYPES = (
     "reasoning",
@@ -128,10 +129,11 @@ class _Reader:
                     )
             return
         draft = self._begin(wrapper, [item for _, item in chunk])
-        format = ""
+        format = "openai-chat"
         while chunk:
             format = _format_of([item for _, item in chunk]) or format
-            add = partial(_add_message, draft, format or "openai-chat", as_text(wrapper.get("model")))
+            origin = Origin(format, model) if (model := as_text(wrapper.get("model"))) else None
+            add = partial(_add_message, draft, format, origin)
             for where, item in chunk:
                 draft.attempt(where, item, add)
             chunk = list(islice(items, _CHUNK))
@@ -153,7 +155,7 @@ class _Reader:
         draft.details.name(wrapper.get("title"))
         draft.details.created_ms = as_time(wrapper.get("created_at"))
         for key in _SYSTEM:
-            if text := _system_text(wrapper.get(key)):
+            if text := _system_text(wrapper.get(key) or as_object(wrapper.get("config")).get(key)):
                 draft.add(Message("system", [Text(text)]))
         if wrapper:
             draft.keep(wrapper)
@@ -185,27 +187,34 @@ def _format_of(messages: Sequence[Any]) -> str:
     return ""
 
 
-def _add_message(draft: Draft, format: str, model: str, item: Json) -> None:
+def _add_message(draft: Draft, format: str, origin: Origin | None, item: Json) -> None:
+    rest: Json = {}
+    if not item.keys() <= _PROVIDER_KEYS or item.get("role") not in _USUAL_ROLES:
+        if "role" not in item and "from" not in item and format != "openai-responses":
+            draft.keep(item)
+            return
+        item, rest = _separated(item, format)
+        if item.get("role") in ("system", "developer") and format != "openai-responses" and "content" in item:
+            format = "openai-chat"  # not every format has these roles
+    message = native_message(item, format)
+    if message.role == "assistant":
+        message.origin = Origin(format, model) if (model := as_text(rest.get("model"))) else origin
+    if rest:
+        _describe(message, rest)
+    draft.add(message)
+
+
+def _separated(item: Json, format: str) -> tuple[Json, Json]:
+    """The provider's message, and what the recording program added to it."""
     if "role" not in item and "from" in item:
         item = {"role": item["from"], "content": item["value"], **rest_of(item, ("from", "value"))}
-    if "role" not in item and format != "openai-responses":
-        draft.keep(item)
-        return
-    is_native = format == "openai-responses" and "type" in item
-    rest = {} if is_native or item.keys() <= _PROVIDER_KEYS else rest_of(item, _PROVIDER_KEYS)
+    rest = {} if format == "openai-responses" and "type" in item else rest_of(item, _PROVIDER_KEYS)
     native = rest_of(item, rest)
     if "role" in item:
         native["role"] = _ROLES.get(role := item["role"].lower(), role)
     if ids := as_array(rest.get("tool_call_ids")):
         native["tool_call_id"] = ids[0]
-    if native.get("role") in ("system", "developer") and format != "openai-responses":
-        format = "openai-chat"  # not every format has this role
-    message = native_message(native, format)
-    if rest:
-        _describe(message, rest)
-    if message.role == "assistant" and (name := as_text(rest.get("model")) or model):
-        message.origin = Origin("", name)
-    draft.add(message)
+    return native, rest
 
 
 def _describe(message: Message, rest: Json) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from turnkeep.interchange.draft import Draft
 from turnkeep.interchange.fields import (
     Json,
+    add_usage,
     anthropic_usage,
     as_array,
     as_object,
@@ -20,7 +21,7 @@ from turnkeep.interchange.fields import (
 from turnkeep.interchange.intake import Intake
 from turnkeep.interchange.reading.source import Source, file_within
 from turnkeep.interchange.tree import json_objects, parents_first, report_gap
-from turnkeep.model.messages import Message, Origin, Text
+from turnkeep.model.messages import Message, Origin, Text, Usage
 
 _BOOKKEEPING = {
     "summary": "leafUuid",
@@ -130,7 +131,7 @@ class _Thread:
         self._pieces: list[tuple[int, Json]] = []
         self._followers: list[tuple[int, Json]] = []
         self._held: set[str] = set()
-        self._billed: set[str] = set()
+        self._billed: dict[str, Usage] = {}
         self._caveats: set[str] = set()
         self._settings: Json = {}
         self._titles: list[Json] = []
@@ -236,15 +237,18 @@ class _Thread:
         self._describe(message, first)["message"] = rest_of(last, _REPLY)
         message.stop_reason = as_text(last.get("stop_reason")) or None
         request = as_text(last.get("id"))
+        earlier = self._billed.get(request)
         if last.get("model") == "<synthetic>" or first.get("isApiErrorMessage"):
             message.synthetic = True
             message.audience = "display" if first.get("isApiErrorMessage") else "all"
         else:
             message.origin = Origin("anthropic", as_text(last.get("model")))
-            if not request or request not in self._billed:
-                self._billed.add(request)
-                message.usage = anthropic_usage(last.get("usage"))
-        number = self._draft.add(message, (request, first.get("requestId")) if request else None)
+            message.usage = usage = anthropic_usage(last.get("usage"))
+            if usage and request:
+                if earlier:  # a prompt typed meanwhile split the reply in two
+                    message.usage = add_usage(usage, earlier, -1)
+                self._billed[request] = usage
+        number = self._draft.add(message, (request, message.time_ms, earlier) if request else None)
         self._starts.update((as_text(piece.get("uuid")), number) for piece in pieces)
 
     def _add_input(self, record: Json) -> None:

@@ -124,8 +124,7 @@ class _Rollout:
             case "turn_context", _:
                 self._origin = replace(self._origin, model=as_text(payload.get("model")))
                 self.draft.details.work_in(payload.get("cwd"))
-                if effort := as_text(payload.get("effort")):
-                    self.draft.details.preferences["effort"] = effort
+                self.draft.details.choose(effort=payload.get("effort"))
             case "compacted", _:
                 self._compact(payload, time_ms)
             case "event_msg", "token_count":

@@ -6,18 +6,19 @@ A message that changed at the source starts a new branch: nothing stored is ever
 """
 
 from collections.abc import Callable, Sequence
+from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct, field
 
 from turnkeep.history.pairing import Pairing
-from turnkeep.interchange.details import TODO_TOOLS, Details
-from turnkeep.interchange.fields import MALFORMED, add_usage, digest
+from turnkeep.interchange.details import TODO_TOOLS, Details, todos_note
+from turnkeep.interchange.fields import DIGEST_BYTES, MALFORMED, add_usage, digest
 from turnkeep.interchange.reading.source import Source
 from turnkeep.model.entries import Boundary, Entry, Jump, Note, message_id
 from turnkeep.model.messages import File, Message, Origin, Part, Reasoning, Text, ToolCall, ToolResult, Usage
 
-# Older unanswered calls than these cannot be answered any more, which bounds the work for each message.
+# After a change of branch only this many unanswered calls can still be answered, which bounds the work.
 _MAX_OPEN_CALLS = 256
 _ENTRIES_A_STEP = 32
 
@@ -29,20 +30,23 @@ class Progress(Struct, array_like=True):
     tip: int = 0  # where the source's active branch ended
 
 
-class Spending(Struct, array_like=True, gc=False):
-    """The tokens of one request. `key` is the same in every copy of it."""
+class Spending(Struct, gc=False):
+    """The tokens of one request. `request` is the same in every copy of it, and `key` names its fact."""
 
-    key: bytes
+    request: bytes
+    key: str
     usage: Usage
     origin: Origin | None
     time_ms: int
-    message_id: str = ""
+    turn: str = ""
+    interrupted: bool = False
 
 
 class _Node(Struct, gc=False):
     digest: bytes
     parent: int
     open_calls: tuple[ToolCall, ...]
+    turn: str
 
 
 class Draft:
@@ -62,66 +66,79 @@ class Draft:
         self.id = id
         self.details = Details()
         self.position = 0
-        self.progress = progress
         self.head = head  # the number of the last entry, stored or not
-        self.entries: list[Entry] = []  # those not yet stored
+        self.entries: list[Entry] = []  # those not yet handed on
+        self.spending: dict[bytes, Spending] = {}
         self.has_content = False
+        self.noted_choices: object = None
+        self.is_older_copy = False
         self.closed = False
         self.file_time_ms = source.time_ms
-        self._source = source
-        self._on_growth = on_growth
-        self._nodes = {0: _Node(digest(id), 0, ())}
-        self._aside = aside
+        self._source, self._progress, self._on_growth, self._aside = source, progress, on_growth, aside
+        self._nonce = digest(id).hex()[:6]
+        self._nodes = {0: _Node(b"", 0, (), "")}
         self._stored_position = -1 if aside else progress.tip  # where an entry would follow with no jump
         self._last_added = 0
         self._grew = False
+        self._pairing, self._paired_at = Pairing(), 0
         self._time_ms = 0
+        self._origin: Origin | None = None
         self._repeats: dict[bytes, int] = {}
-        self._spent: dict[bytes, Spending] = {}
 
     def add(self, message: Message, request: object = None) -> int:
-        """Continue the branch. `request` identifies the API request behind a reply across copies of it."""
-        details = self.details
-        open_calls = self._nodes[self.position].open_calls
-        mark = digest(
-            self._nodes[self.position].digest, message.role, message.time_ms, _content_of(message.parts)
-        )
-        calls = message.tool_calls
-        answers = [part for part in message.parts if isinstance(part, ToolResult)]
-        number, is_new = self._claim(mark)
-        id = message_id(number, mark[:4].hex())
-        if calls or answers:
-            Pairing(open_calls).link(message, id)
-            if answers:
-                answered = {result.call_key for result in answers}
-                open_calls = tuple(call for call in open_calls if call.key not in answered)
-            if calls:
-                open_calls = (*open_calls[-_MAX_OPEN_CALLS:], *(ToolCall(c.id, "", key=c.key) for c in calls))
-            for call in calls:
-                call.status = "unknown"
-                if call.name in TODO_TOOLS:
-                    details.take_todos_from(call)
-        message.id = id
-        if message.audience == "all" and message.role != "system":
-            self.has_content = True
-            if not details.title and message.is_prompt:
+        """Continue the branch. Give `request` where the source names the API request behind a reply."""
+        position, details = self.position, self.details
+        last = self._nodes[position]
+        mark = _chained(last.digest, f"{message.role} {message.time_ms}", message.parts)
+        known = self._progress.numbers.get(mark)
+        number = known or self._next_number()
+        if self._paired_at != position:
+            self._pairing = Pairing(last.open_calls)
+        self._pairing.link(message, message_id(number, self._nonce + mark[:3].hex()))
+        self._paired_at, open_calls, turn = number, last.open_calls, last.turn
+        state: list[Note] = []
+        for part in message.parts:
+            if type(part) is ToolCall:
+                part.status = "unknown"
+                open_calls = (*open_calls[-_MAX_OPEN_CALLS:], ToolCall(part.id, "", key=part.key))
+                if part.name in TODO_TOOLS and (todos := todos_note(part, message.time_ms)):
+                    state.append(todos)
+            elif type(part) is ToolResult:
+                open_calls = tuple([call for call in open_calls if call.key != part.call_key])
+        if message.role == "user" and message.is_prompt:
+            turn = message.id
+            if not details.title:
                 details.name_after(message)
-        self._account(message, mark, request)
-        self._arrive(number, _Node(mark, self.position, open_calls), message if is_new else None)
+        if not self.has_content:
+            self.has_content = message.audience == "all" and message.role != "system"
+        if message.origin and message.origin != self._origin:
+            self._origin = message.origin
+            details.use_model(message.origin.provider, message.origin.model)
+            if choices := details.notes().get("choices"):
+                state.append(choices)
+                self.noted_choices = choices.value
+        self._account(message, mark, request, turn)
+        self._arrive(number, _Node(mark, position, open_calls, turn), None if known else message)
+        for note in () if known else state:
+            self.append(note)  # here, so that it follows a rewind
         return number
 
     def compact(self, summary: Message | None, keep_from: int = 0, time_ms: int = 0) -> int:
         """From here on the model sees `summary`, then the branch from `keep_from`. No summary: a clearing."""
-        mark = digest(self._nodes[self.position].digest, "boundary", summary and _content_of(summary.parts))
+        last = self._nodes[self.position]
+        mark = _chained(last.digest, "boundary", summary.parts if summary else [])
         keep_from = keep_from if keep_from and self.first_after(keep_from - 1) == keep_from else 0
-        number, is_new = self._claim(mark)
+        known = self._progress.numbers.get(mark)
+        number = known or self._next_number()
         if summary:
-            summary.id, summary.role, summary.synthetic = message_id(number, mark[:4].hex()), "user", True
-            self._account(summary, mark, None)
+            summary.id = message_id(number, self._nonce + mark[:3].hex())
+            summary.role, summary.synthetic = "user", True
+            self._account(summary, mark, None, last.turn)
             self.has_content = True
             time_ms = summary.time_ms
-        boundary = Boundary(summary, keep_from, time_ms or self.details.updated_ms)
-        self._arrive(number, _Node(mark, self.position, ()), boundary if is_new else None)
+        boundary = Boundary(summary, keep_from, time_ms or self._last_time())
+        node = _Node(mark, self.position, last.open_calls if keep_from else (), last.turn)
+        self._arrive(number, node, None if known else boundary)
         return number
 
     def keep(self, record: Any, time_ms: int = 0) -> None:
@@ -130,8 +147,8 @@ class Draft:
         self._repeats[mark] = repeat = self._repeats.get(mark, -1) + 1
         if repeat:
             mark = digest(mark, repeat)
-        if mark not in self.progress.numbers:
-            self.progress.numbers[mark] = self.head + 1
+        if mark not in self._progress.numbers:
+            self._progress.numbers[mark] = self.head + 1
             self.append(Note("", record, time_ms))
 
     def attempt(self, where: int | str, record: Any, convert: Callable[[Any], object]) -> None:
@@ -143,30 +160,21 @@ class Draft:
             self._source.report(where, f"a record of an unexpected shape was set aside ({cause:.200})")
             self.keep(record)
 
-    def spend(self, request: object, usage: Usage, origin: Origin | None = None, time_ms: int = 0) -> None:
+    def spend(self, name: object, usage: Usage, origin: Origin | None = None, time_ms: int = 0) -> None:
         """Count tokens that belong to no message."""
-        self._spend(
-            Spending(digest(self.id, request), usage, origin, time_ms or self._time_ms or self.file_time_ms)
-        )
+        if usage.total_tokens:
+            request = digest(self.id, name)
+            time_ms = time_ms or self._last_time()
+            self.spending[request] = Spending(request, request.hex(), usage, origin or self._origin, time_ms)
 
     def spend_up_to(self, total: Usage) -> None:
         """Count whatever the source's own total has beyond the sum so far."""
-        for spending in self.spending:
+        for spending in self.spending.values():
             total = add_usage(total, spending.usage, -1)
         self.spend("remainder", total)
 
-    @property
-    def spending(self) -> list[Spending]:
-        return list(self._spent.values())
-
-    def spending_digest(self) -> bytes:
-        return digest([(key, spending.usage) for key, spending in self._spent.items()])
-
     def awaits(self, call_id: object) -> bool:
         return any(call.id == call_id for call in self._nodes[self.position].open_calls)
-
-    def before(self, position: int) -> int:
-        return self._nodes[position].parent
 
     def first_after(self, number: int) -> int:
         """The first position on this branch past `number`, or 0 if there is none."""
@@ -182,71 +190,77 @@ class Draft:
             self._source.advance()
             self._on_growth(self)
 
-    def close(self) -> None:
-        """End on the source's active branch."""
+    def close(self, *, is_whole: bool = True) -> None:
+        """End on the source's active branch. If the source was not read whole, nothing stored is left."""
         if self.closed:
             return
         self.closed = True
-        is_older_copy = not self._grew and self._last_added == self.position < self.progress.tip
-        if not is_older_copy and not self._aside:
+        ends_early = self._last_added == self.position < self._progress.tip
+        self.is_older_copy = not self._grew and (ends_early or not is_whole)
+        if self._stored_position != self.position and not self.is_older_copy and not self._aside:
             self._jump_here()
-            self.progress.tip = self.position
         self._on_growth(self)
 
-    def _claim(self, mark: bytes) -> tuple[int, bool]:
-        if number := self.progress.numbers.get(mark):
-            return number, False
-        return self.head + 1 + (self._stored_position != self.position), True
+    def _next_number(self) -> int:
+        return self.head + 1 + (self._stored_position != self.position)
 
     def _arrive(self, number: int, node: _Node, new: Entry | None) -> None:
-        if new:
-            self._jump_here()
-            self.progress.numbers[node.digest] = self.progress.tip = self._stored_position = number
+        if new is not None:
+            if self._stored_position != self.position:
+                self._jump_here()
+            self._progress.numbers[node.digest] = self._progress.tip = self._stored_position = number
             self._grew = True
-            self.append(new)
         self._nodes[number] = node
         self.position = self._last_added = number
+        if new is not None:
+            self.append(new)
 
     def _jump_here(self) -> None:
-        if self._stored_position != self.position:
-            self.progress.tip = self._stored_position = self.position
-            self.append(Jump(self.position, "late" if self._aside else "switch", self.details.updated_ms))
+        self._progress.tip = self._stored_position = self.position
+        self.append(Jump(self.position, "late" if self._aside else "switch", self._last_time()))
 
-    def _account(self, message: Message, mark: bytes, request: object) -> None:
-        details = self.details
-        if message.time_ms:
+    def _last_time(self) -> int:
+        return self._time_ms or self.details.created_ms or self.file_time_ms
+
+    def _account(self, message: Message, mark: bytes, request: object, turn: str) -> None:
+        details, is_timed = self.details, bool(message.time_ms)
+        if is_timed:
+            self._time_ms = message.time_ms
             details.created_ms = details.created_ms or message.time_ms
             details.updated_ms = max(details.updated_ms, message.time_ms)
-            self._time_ms = message.time_ms
         else:
-            message.time_ms = self._time_ms or details.created_ms or self.file_time_ms
+            message.time_ms = self._last_time()
         message.metadata = {"source": message.metadata} if message.metadata else None
-        if message.origin:
-            details.use_model(message.origin.provider, message.origin.model)
-        if message.usage:
-            key = mark if request is None else digest(request)
-            self._spend(Spending(key, message.usage, message.origin, message.time_ms, message.id))
-
-    def _spend(self, spending: Spending) -> None:
-        if spending.usage.total_tokens:
-            self._spent[spending.key] = spending
+        if (usage := message.usage) and usage.total_tokens:
+            # The same conversation at the same times is a copy. With no times it may be a second run.
+            key = digest(request) if request is not None else mark if is_timed else digest(self.id, mark)
+            self.spending[key] = Spending(
+                key, message.id, usage, message.origin, message.time_ms, turn, message.interrupted
+            )
 
 
-def _content_of(parts: Sequence[Part]) -> bytes:
-    """What a digest covers. Raises `TypeError` for a field that is not text, which could not be read back."""
-    texts: list[str] = []
+def _chained(earlier: bytes, label: str, parts: Sequence[Part]) -> bytes:
+    """Digests content. Raises `TypeError` for a field that is not text, which could not be read back."""
+    texts = [label]
+    _collect(parts, texts)
+    return sha256(earlier + "\0".join(texts).encode("utf-8", "surrogatepass")).digest()[:DIGEST_BYTES]
+
+
+def _collect(parts: Sequence[Part], texts: list[str]) -> None:
     for part in parts:
         if isinstance(part, Text):
             texts.append(part.text)
         elif isinstance(part, ToolCall):
             texts += part.id, part.name, part.raw_arguments
         elif isinstance(part, ToolResult):
-            content = part.content
-            texts += part.call_id, content if isinstance(content, str) else digest(_content_of(content)).hex()
+            texts.append(part.call_id)
+            if isinstance(part.content, str):
+                texts.append(part.content)
+            else:
+                _collect(part.content, texts)
         elif isinstance(part, Reasoning):
             texts += part.text, "" if part.signature is None else part.signature
         elif isinstance(part, File):
             texts += part.media_type, part.name or "", part.url or "", digest(part.data).hex()
         else:
             texts += part.text, digest(part.data).hex()
-    return "\0".join(texts).encode("utf-8", "surrogatepass")

@@ -22,6 +22,7 @@ Json = dict[str, Any]
 # What converting a record of an unexpected shape raises.
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
+DIGEST_BYTES = 10
 _LAST_MS = 253402300799000  # the end of year 9999
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -87,7 +88,7 @@ def digest(*values: object) -> bytes:
         data = _pack(values)
     except (UnicodeError, OverflowError):  # lone surrogates, or integers beyond 64 bits
         data = ascii(values).encode()
-    return hashlib.sha256(data).digest()[:10]
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 
 def native_message(item: Json, format: str) -> Message:

@@ -174,7 +174,7 @@ class _Chat:
         for message in messages:
             message.time_ms = message.time_ms or time_ms
             message.metadata = message.metadata or rest_of(record, _MAPPED)
-            self._draft.add(message, ("gemini-cli", record["id"], time_ms))
+            self._draft.add(message, (self._draft.id, record["id"]))
         if text := _typed_text(record):
             self._prompts.append((record["id"], text, before))
 

@@ -29,6 +29,7 @@ PathName = str | os.PathLike[str]
 OnProgress = Callable[[int, int], None]
 
 _LEDGER = "turnkeep.imported_file"
+_UNREADABLE = (OSError, apsw.Error, Damaged, RecursionError, *MALFORMED)
 _NOT_ENTERED = frozenset({".git", "node_modules", "__pycache__"})
 
 
@@ -128,7 +129,7 @@ def _cause(error: Exception) -> str:
         return f"the database cannot be read ({error}); try SQLite's .recover on a copy"
     if isinstance(error, OSError):
         return f"it cannot be read: {error.strerror or error}"
-    if isinstance(error, InvalidInput):
+    if isinstance(error, InvalidInput | Damaged):
         return str(error)
     return f"its content has an unexpected shape ({type(error).__name__}: {error!s:.200})"
 
@@ -162,7 +163,7 @@ class _Run:
             source = Source(report.path, on_progress=lambda done: self._tell(min(done, file.size)))
             try:
                 trouble = self._read(file, source, report)
-            except (OSError, apsw.Error, RecursionError, *MALFORMED) as error:
+            except _UNREADABLE as error:
                 trouble = _cause(error)
             report.problems = source.problems
         if trouble and (report.imported or report.unchanged):
@@ -197,8 +198,9 @@ class _Run:
             try:
                 if report.format:
                     importers()[report.format].read(source, intake)
-            finally:
+            except _UNREADABLE:
                 intake.finish()
+                raise
         sessions = [*report.imported, *report.unchanged]
         if not sessions and source.problems:
             return "no message could be read from it"

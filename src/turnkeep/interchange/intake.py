@@ -75,7 +75,7 @@ class Intake:
     def finish(self) -> None:
         """Keep what was read of any session that its importer left unfinished."""
         for merge in list(self._open.values()):
-            merge.draft.close()
+            merge.draft.close(is_whole=False)
 
     def _conclude(self, merge: Merge) -> None:
         del self._open[merge.staged.id]

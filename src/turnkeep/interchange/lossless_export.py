@@ -3,12 +3,14 @@
 import json
 from typing import Any
 
-from turnkeep.interchange import session_state
+import msgspec
+
 from turnkeep.interchange.lossless_values import FORMAT, VERSION, to_document
 from turnkeep.interchange.outline import subagents_of
+from turnkeep.model.usage import UsageFact
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.view import View
-from turnkeep.storage import bulk
+from turnkeep.storage import bulk, usage
 
 
 def export_json(reader: SessionReader) -> str:
@@ -28,15 +30,22 @@ def _session(view: View) -> dict[str, Any]:
         if reply := view.unfinished_reply():
             entries.append(to_document(reply))
         records = bulk.records_of(view.db, view.scope.namespace, view.state.log)
+        selection = usage.Selection(view.scope.namespace, view.state.log)
         return {
             "session": to_document({"id": view.id, **bulk.description_of(view.db, view.state.log)}),
             "entries": entries,
             "records": [
                 to_document(dict(zip(("kind", "key", "rank", "value"), r, strict=True))) for r in records
             ],
-            "usage": to_document(session_state.usage_rows(view)),
+            "usage": [to_document(_fact(fact)) for fact in usage.facts(view.db, selection)],
             "damage": [{"first": d.first, "last": d.last, "reason": d.reason} for d in view.log.damage],
         }
+
+
+def _fact(fact: UsageFact) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(fact)
+    del fields["session_id"]
+    return fields | {"tokens": msgspec.structs.asdict(fact.tokens)}
 
 
 def _lines(value: Any) -> str:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from turnkeep.interchange import session_state
+from turnkeep.sessions.state.grants import GRANT, Grant
+from turnkeep.sessions.files.restoring import UNDER_WAY
 from turnkeep.interchange.fields import MALFORMED, Json, as_array, as_object, as_time, digest
 from turnkeep.interchange.intake import Intake, ids_for
 from turnkeep.interchange.lossless_values import FORMAT, VERSION, from_document
@@ -16,9 +17,10 @@ from turnkeep.interchange.tree import json_objects
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, Sent, number_of
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
-from turnkeep.model.messages import Message, ToolCall, ToolResult
+from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
+from turnkeep.model.usage import UsageFact
 from turnkeep.sessions.view import Scope
-from turnkeep.storage import bulk, codec
+from turnkeep.storage import bulk, codec, usage
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.log import Log
@@ -39,7 +41,7 @@ class _Rest(NamedTuple):
 
     columns: Json
     records: list[_Record]
-    usage: list[Any]
+    facts: list[UsageFact]
 
 
 def locations() -> list[Path]:
@@ -74,7 +76,7 @@ def _add(source: Source, intake: Intake, document: Json, renamed: dict[str, str]
     rest = _Rest(
         _columns(given, renamed),
         [_record(value) for value in as_array(document.get("records"))],
-        session_state.checked_usage_rows(from_document(list(as_array(document.get("usage"))))),
+        [_fact(value) for value in as_array(document.get("usage"))],
     )
     if not entries and not rest.records:
         intake.empty_sessions += 1
@@ -99,18 +101,18 @@ def _add(source: Source, intake: Intake, document: Json, renamed: dict[str, str]
 
 
 def _save(scope: Scope, rest: _Rest, tx: Transaction, log: int) -> None:
-    bulk.describe(tx, log, rest.columns)
+    bulk.describe(tx, scope.namespace, log, rest.columns)
     for record in rest.records:
-        value = session_state.without_authority(record.kind, record.value)
-        Records(scope.namespace, log, record.kind, object).put(tx, record.key, value, record.rank)
-    session_state.restore_usage(tx, scope, log, rest.usage)
+        if record.kind != UNDER_WAY:  # or the next resume would write to the files that the export names
+            Records(scope.namespace, log, record.kind, object).put(tx, record.key, record.value, record.rank)
+    usage.put(tx, log, rest.facts)
 
 
 def _columns(given: Json, renamed: dict[str, str]) -> Json:
     columns = {name: value for name, value in given.items() if name in bulk.DESCRIPTIVE_COLUMNS}
     for name, value in columns.items():
         kind = bulk.DESCRIPTIVE_COLUMNS[name]
-        limit = _MAX_MICROSECONDS if name.endswith("_at") else 1
+        limit = _MAX_MICROSECONDS if name.endswith("_at") else 2**31 - 1
         if type(value) is not kind or (isinstance(value, int) and not 0 <= value <= limit):
             raise InvalidInput(f"the session's {name} cannot be {value!r:.60}; export it again")
     if columns.get("parent_id") in renamed:
@@ -122,7 +124,17 @@ def _record(value: Any) -> _Record:
     record = msgspec.convert(from_document(value), _Record)
     if abs(record.rank) >= 2**63:
         raise ValueError("a record's rank is out of range")
+    if record.kind == GRANT:  # a file from anywhere grants nothing
+        record.value = msgspec.structs.replace(msgspec.convert(record.value, Grant), active=False)
     return record
+
+
+def _fact(value: Any) -> UsageFact:
+    fields = from_document(value)
+    fact = msgspec.convert(fields | {"tokens": msgspec.structs.astuple(Usage(**fields["tokens"]))}, UsageFact)
+    if not all(0 <= (seconds or 0) < 10**9 for seconds in (fact.duration, fact.time_to_first_token)):
+        raise ValueError("a duration is out of range")
+    return fact
 
 
 def _entry(source: Source, number: int, value: Any) -> Entry:

@@ -1,6 +1,5 @@
 """Joins a draft to what the store already holds of that session."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -57,6 +56,7 @@ class Merge:
         self._first_head = staged.state.head if staged.state else 0
         self._left_branch = False
         self.remark = ""
+        self._bill: session_state.Bill | None = None
         if staged.state and not receipt.continued_here:
             receipt.continued_here = _has_moved_on(staging.scope, staged.state, receipt.head)
         self._is_new = not staged.state
@@ -72,7 +72,7 @@ class Merge:
         self._encode()
         # With turns added here, the way back to them has to be in the same transaction.
         if draft.has_content and not self._receipt.continued_here:
-            self._prepare({})
+            self._prepare(set())
             self._staging.offer(self.staged)
 
     def _encode(self) -> None:
@@ -95,15 +95,22 @@ class Merge:
                 f"session {draft.id} was continued here, so its new turns went to a side branch;"
                 f" see `turnkeep show {draft.id} --branches`"
             )
-        details = asdict(draft.details) | {"spending": draft.spending_digest()}
+        spent = [(request, spending.usage) for request, spending in draft.spending.items()]
+        details = asdict(draft.details) | {"spending": spent, "created_ms": 0, "updated_ms": 0}
         marks = {name: digest(value) for name, value in details.items() if value}
-        fresh = {name: details[name] for name, mark in marks.items() if receipt.details.get(name) != mark}
-        receipt.details = marks
-        # A file's own time stands in where the source has none, and is no reason to write.
-        self.changed = self.changed or bool(fresh.keys() - {"created_ms", "updated_ms"})
-        if not receipt.continued_here and self.changed:
-            for note in session_state.notes(draft.details):
-                self._append(note)
+        fresh = {name for name, mark in marks.items() if receipt.details.get(name) != mark}
+        if draft.is_older_copy:
+            fresh &= {name for name in marks if name not in receipt.details}
+        receipt.details |= {name: marks[name] for name in fresh}
+        self.changed = self.changed or bool(fresh)
+        if not receipt.continued_here:
+            for name, note in draft.details.notes().items():
+                if self._left_branch or (name in fresh and note.value != draft.noted_choices):
+                    self._append(note)
+        if draft.has_content and self.changed and spent:
+            self._bill = self._staging.accounts.bill_for(
+                self.staged.state, list(draft.spending.values()), is_current=not draft.is_older_copy
+            )
         self._prepare(fresh)
         self._on_close(self)
 
@@ -111,27 +118,27 @@ class Merge:
         self.staged.add(entry)
         self.draft.head += 1
 
-    def _prepare(self, fresh: dict[str, Any]) -> None:
+    def _prepare(self, fresh: set[str]) -> None:
         draft = self.draft
         self._receipt.head = draft.head
         if not self.staged.state:
             self.staged.new = NewSession(id=draft.id, listed=1, **_times(draft), **_columns(draft.details))
         self.staged.also = partial(self._save, fresh)
 
-    def _save(self, fresh: dict[str, Any], tx: Transaction, log: int) -> None:
+    def _save(self, fresh: set[str], tx: Transaction, log: int) -> None:
         scope, draft = self._staging.scope, self.draft
         Records(scope.namespace, log, RECEIPT, Receipt).put(tx, "", self._receipt)
         if not draft.closed:
             return
         if self.staged.state:
-            bulk.describe(tx, log, self._updates(fresh, bulk.description_of(tx, log)))
-        elif draft.details.pinned:
-            bulk.describe(tx, log, {"pinned": 1})
-        session_state.save(tx, scope, log, draft, fresh, is_new=self._is_new)
+            bulk.describe(tx, scope.namespace, log, self._updates(fresh, bulk.description_of(tx, log)))
+        session_state.save(tx, scope.namespace, log, draft.details, fresh)
+        if self._bill:
+            self._bill.write(tx, scope.namespace, log)
 
-    def _updates(self, fresh: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    def _updates(self, fresh: set[str], stored: dict[str, Any]) -> dict[str, Any]:
         """What changed at the source, short of a title given here."""
-        columns = _columns(self.draft.details) | {"pinned": int(self.draft.details.pinned)}
+        columns = _columns(self.draft.details)
         sources = {"title_source": "title", "directory": "folders", "parent_id": "parent"}
         updates = {name: value for name, value in columns.items() if sources.get(name, name) in fresh}
         if stored["title_source"] == "user" and not self._is_new:
@@ -161,13 +168,6 @@ def _columns(details: Details) -> dict[str, Any]:
         "kind": details.kind,
         "title": details.title,
         "title_source": details.title_source if details.title else "",
-        "directory": local_form(details.folders[0]) if details.folders else "",
+        "directory": details.local_folders()[0] if details.folders else "",
         "parent_id": details.parent,
     }
-
-
-def local_form(folder: str) -> str:
-    """A folder as lists filter on it. One that is not on this machine stays as the source wrote it."""
-    # Even looking at a UNC path would contact the host that the transcript names.
-    is_here = not folder.startswith(("//", "\\\\")) and os.path.isabs(folder) and os.path.isdir(folder)
-    return os.path.realpath(folder) if is_here else folder

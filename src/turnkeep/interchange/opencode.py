@@ -76,16 +76,17 @@ def _add_all(draft: Draft, stored: list[Stored], revert: Json) -> None:
             if not first.parts:
                 draft.keep(first.metadata, item.time_ms)
                 return
-        if item.info.get("summary") is not True:
-            decoder.add(item, messages)
-        elif first.text and not first.interrupted:
+        is_summary = item.info.get("summary") is True
+        if is_summary and first.text and not first.interrupted:
             summary = injected(first.text, item.time_ms)
             summary.usage, summary.origin, summary.metadata = first.usage, first.origin, first.metadata
             tail = decoder.starts.get(markers.get(item.info.get("parentID", ""), {}).get("tail_start_id", ""))
             draft.compact(summary, 0 if tail is None else draft.first_after(tail))
-        else:
-            first.audience = "display"  # a compaction that failed changed nothing
-            decoder.add(item, messages)
+            return
+        for message in messages:
+            if is_summary:  # a compaction that failed changed nothing
+                message.audience = "display"
+            draft.add(message)
 
     # A revert hides its message and all later ones; with a part named, that message's start stays.
     ids = [item.id for item in stored]

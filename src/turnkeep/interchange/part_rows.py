@@ -1,11 +1,12 @@
 """What opencode and ZCode share: sessions of messages of parts, with call and result in one part."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from turnkeep.interchange import signatures
+from turnkeep.interchange.details import todos_from
 from turnkeep.interchange.draft import Draft
 from turnkeep.interchange.fields import (
     Json,
@@ -67,20 +68,13 @@ class Decoder:
 
         for item in active:
             put(item)
-        tip, todos, preferences = draft.position, draft.details.todos, dict(draft.details.preferences)
+        tip, choices = draft.position, dict(draft.details.choices)
         draft.position = 0
         for item in stored:
             if item.id not in ends:
                 put(item)
             draft.position = ends[item.id]
-        draft.position, draft.details.todos, draft.details.preferences = tip, todos, preferences
-
-    def add(self, item: Stored, messages: Iterable[Message]) -> None:
-        for step, message in enumerate(messages):
-            # A fork's copies get new ids, and keep their times and token counts.
-            self.draft.add(
-                message, ("part-rows", item.time_ms, step, message.usage) if item.time_ms else None
-            )
+        draft.position, draft.details.choices = tip, choices
 
     def messages(self, item: Stored) -> list[Message]:
         if item.info["role"] == "assistant":
@@ -225,7 +219,7 @@ class Rows:
                     data = {"data": json_column(row["data"]) or row["data"]} if "data" in row else {}
                     draft.keep({"table": table, **row, **data})
         if self._database.has("todo", "position") and (todos := self.of("todo", "position")):
-            draft.details.set_todos(todos)
+            draft.details.todos = todos_from(todos)
 
     def _data(self, draft: Draft, table: str, row: Row) -> Json | None:
         data = json_column(row["data"])

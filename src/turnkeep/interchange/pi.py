@@ -57,6 +57,8 @@ def read(source: Source, intake: Intake) -> None:
             # The file is named <time>_<id>.jsonl.
             session = _Session(source, intake, {"id": source.path.name.partition(".")[0].rpartition("_")[2]})
         session.feed(line, record)
+    if session:
+        session.draft.close()
 
 
 class _Session:
@@ -93,8 +95,7 @@ class _Session:
             case "message" if message := _message(record["message"]):
                 message.time_ms = time_ms or as_time(record["message"].get("timestamp"))
                 message.metadata = rest_of(record["message"], _MAPPED) or None
-                # A fork copies entries into a new file, where these stay the same.
-                draft.add(message, ("pi", message.time_ms, message.usage) if message.time_ms else None)
+                draft.add(message)
             case "compaction":
                 kept = self._starts.get(
                     record.get("firstKeptEntryId") or record.get("firstKeptEntryIndex", -1)
@@ -114,7 +115,7 @@ class _Session:
                 origin = signatures.origin_of(as_text(record.get("provider")), as_text(record.get("modelId")))
                 draft.details.use_model(origin.provider, origin.model)
                 if level := as_text(record.get("thinkingLevel")):
-                    draft.details.preferences.update(thinking=level != "off", effort=level)
+                    draft.details.choices.update(thinking=level != "off", effort=level)
                 draft.keep(record, time_ms)
 
 

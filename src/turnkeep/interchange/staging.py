@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from turnkeep import providers
+from turnkeep.interchange.session_state import Accounts
 from turnkeep.model.entries import Entry
 from turnkeep.model.messages import Message
 from turnkeep.sessions.view import Scope
@@ -25,7 +26,7 @@ class Staged:
         self.also: Callable[[Transaction, int], None] = lambda tx, log: None
         self.entries: list[Entry] = []
         self.encoded: list[Encoded] = []
-        self.size = 0
+        self.size = 0  # of what was added since it was last offered
         self.is_complete = False
         self.is_refused = False
 
@@ -56,6 +57,8 @@ class Staging:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self._sessions: dict[str, Staged] = {}
+        self._size = 0
+        self.accounts = Accounts(scope)
         self._steps: list[Callable[[Transaction], None]] = []
 
     def find(self, id: str) -> State | None:
@@ -67,10 +70,10 @@ class Staging:
     def offer(self, staged: Staged) -> None:
         """Have `staged` written, now or with those that follow."""
         self._sessions[staged.id] = staged
-        size = sum(session.size for session in self._sessions.values())
+        self._size, staged.size = self._size + staged.size, 0
         # An existing session goes at once, before a writer can resume it.
         is_urgent = staged.state and staged.is_complete
-        if is_urgent or size >= _TRANSACTION_BYTES or len(self._sessions) >= _TRANSACTION_SESSIONS:
+        if is_urgent or self._size >= _TRANSACTION_BYTES or len(self._sessions) >= _TRANSACTION_SESSIONS:
             self.flush()
 
     def afterwards(self, step: Callable[[Transaction], None]) -> None:
@@ -79,7 +82,7 @@ class Staging:
 
     def flush(self) -> None:
         sessions, steps = list(self._sessions.values()), self._steps
-        self._sessions, self._steps = {}, []
+        self._sessions, self._steps, self._size = {}, [], 0
         for staged in sessions:
             if not staged.state or staged.is_refused:
                 continue

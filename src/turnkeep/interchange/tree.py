@@ -1,6 +1,5 @@
 """For formats whose records name their parent."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -25,32 +24,31 @@ def json_objects(source: Source) -> Iterator[_Line]:
 def parents_first(lines: Iterable[_Line], id_key: str, parent_key: str) -> Iterator[_Line]:
     """`lines` in file order, but for a parent written shortly after its child, which moves ahead of it."""
     lines = iter(lines)
-    window: deque[_Line] = deque()
-    waiting: dict[str, _Line] = {}
-    moved: set[int] = set()
-    seen: set[str] = set()
-    while True:
-        for item in islice(lines, _LOOK_AHEAD - len(window)):
-            window.append(item)
-            if (key := as_text(item[1].get(id_key))) and key not in seen:
-                seen.add(key)
-                waiting[key] = item
-        if not window:
-            return
-        item = window.popleft()
-        if id(item) in moved:
-            moved.remove(id(item))
-            continue
-        if waiting.get(key := as_text(item[1].get(id_key))) is item:
-            del waiting[key]
-        lineage = [item]
-        while parent := waiting.pop(as_text(lineage[-1][1].get(parent_key)), None):
-            lineage.append(parent)
-            moved.add(id(parent))
-        if len(lineage) > 1 and lineage[-1][1].get(parent_key) == key:
-            # A cycle: file order stands, and the first record is reported for its parent.
-            lineage.sort(key=lambda line: -line[0])
-        yield from reversed(lineage)
+    ahead: list[_Line] = []
+    seen: set[object] = set()
+    while item := (ahead.pop(0) if ahead else next(lines, None)):
+        parent = item[1].get(parent_key)
+        if type(parent) is str and parent not in seen:
+            ahead += islice(lines, _LOOK_AHEAD - len(ahead))
+            for ancestor in _ancestors(item[1], ahead, id_key, parent_key):
+                ahead.remove(ancestor)
+                seen.add(ancestor[1][id_key])
+                yield ancestor
+        if type(id := item[1].get(id_key)) is str:
+            seen.add(id)
+        yield item
+
+
+def _ancestors(record: Json, candidates: list[_Line], id_key: str, parent_key: str) -> list[_Line]:
+    """Oldest first. In a cycle there are none: file order stands, and the first record is reported."""
+    by_id = {as_text(item[1].get(id_key)): item for item in reversed(candidates)}
+    by_id.pop("", None)
+    lineage: list[_Line] = []
+    parent = record[parent_key]
+    while item := by_id.pop(parent, None):
+        lineage.append(item)
+        parent = as_text(item[1].get(parent_key))
+    return [] if parent == record.get(id_key) else lineage[::-1]
 
 
 def report_gap(source: Source, line: int, parent: object, at_start: bool) -> Json:

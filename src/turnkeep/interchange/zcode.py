@@ -12,6 +12,7 @@ from turnkeep.interchange.fields import (
     as_object,
     as_text,
     as_time,
+    digest,
     file_from_url,
     json_column,
 )
@@ -19,8 +20,10 @@ from turnkeep.interchange.intake import Intake
 from turnkeep.interchange.part_rows import Decoder, Rows, Stored, describe, inline_attachment, session_rows
 from turnkeep.interchange.reading.database import Database
 from turnkeep.interchange.reading.source import Source, file_within
+from turnkeep.interchange.signatures import origin_of
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
-from turnkeep.model.messages import File, Message, Origin, Text, Usage
+from turnkeep.model.messages import File, Message, Text, Usage
+from turnkeep.sessions.state.budget import StoredGoal
 
 _ARTIFACT = re.compile(r"zcode-artifact://([^/]+)/(.+)")
 _OWN_CONVERSATIONS = ("interactive", "fork", "selection_side_chat")
@@ -118,7 +121,7 @@ def _add(decoder: Decoder, item: Stored) -> None:
         return
     for message in messages:
         _set_audience(message, item.info)
-    decoder.add(item, messages)
+        draft.add(message)
 
 
 def _set_audience(message: Message, info: Json) -> None:
@@ -148,16 +151,23 @@ def _restore_state(draft: Draft, session: Json, rows: Rows, stored: list[Stored]
     permission = as_object(json_column(session.get("permission")))
     entries = {row.get("type"): as_object(json_column(row.get("data"))) for row in rows.of("session_entry")}
     selection = as_object(entries.get("runtime/model_selection", {}).get("modelSelection"))
-    details.use_model(selection.get("providerId"), selection.get("modelId"))
-    if effort := as_text(as_object(selection.get("options")).get("reasoningLevel")):
-        details.preferences["effort"] = effort
+    chosen = origin_of(as_text(selection.get("providerId")), as_text(selection.get("modelId")))
+    details.use_model(chosen.provider, chosen.model)
+    details.choose(effort=as_object(selection.get("options")).get("reasoningLevel"))
     mode = as_text(entries.get("runtime/execution_state", {}).get("mode") or permission.get("mode"))
     if mode == "yolo":  # a grant, though ZCode calls it a mode
-        details.grants.append(("full_access", ""))
-    elif mode:
-        details.preferences["mode"] = mode
+        details.grants += [("write_anywhere", ""), ("host", "*"), ("unsandboxed", "")]
+    else:
+        details.mode = mode
     for goal in rows.of("session_target"):
-        details.goal = goal
+        status = goal.get("status")
+        details.goal_tokens = as_count(goal.get("tokens_used"))
+        details.goal = StoredGoal(
+            digest(goal.get("target_id"), goal.get("objective")).hex(),
+            as_text(goal.get("objective")),
+            status if status in ("paused", "complete") else "active",
+            as_count(goal.get("token_budget")) or None,
+        )
     billed = {item.id for item in stored if _usage(as_object(item.info.get("tokens"))).total_tokens}
     for row in rows.of("model_usage"):
         if row.get("assistant_message_id") not in billed:  # titles, compactions and the like
@@ -166,7 +176,7 @@ def _restore_state(draft: Draft, session: Json, rows: Rows, stored: list[Stored]
                 "read": row.get("cache_read_input_tokens"),
                 "write": row.get("cache_creation_input_tokens"),
             }
-            origin = Origin(as_text(row.get("provider_id")), as_text(row.get("model_id")))
+            origin = origin_of(as_text(row.get("provider_id")), as_text(row.get("model_id")))
             draft.spend(
                 row.get("id"), _usage({**tokens, "cache": cache}), origin, as_time(row.get("started_at"))
             )

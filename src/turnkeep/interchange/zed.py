@@ -29,18 +29,13 @@ from turnkeep.interchange.zed_messages import agent_messages, legacy_messages, u
 from turnkeep.model.errors import LimitExceeded
 from turnkeep.model.messages import Message, Origin
 from turnkeep.model.values import from_json
+from turnkeep.sessions.state.grants import Kind
 
 _VERSIONS = (None, "0.1.0", "0.2.0", "0.3.0", "1.0.0")
-_PREFERENCES = {
-    "profile": "profile",
-    "speed": "speed",
-    "thinking_effort": "effort",
-    "thinking_enabled": "thinking",
-}
-_SWITCHES = {
-    "network_any_host": "any_host",
-    "allow_fs_write_all": "write_anywhere",
-    "unsandboxed": "unsandboxed",
+_SWITCHES: dict[str, tuple[Kind, str]] = {
+    "network_any_host": ("host", "*"),
+    "allow_fs_write_all": ("write_anywhere", ""),
+    "unsandboxed": ("unsandboxed", ""),
 }
 
 
@@ -164,16 +159,17 @@ def _describe(draft: Draft, thread: Json, row: Row) -> None:
     snapshots = as_array(as_object(thread.get("initial_project_snapshot")).get("worktree_snapshots"))
     worktrees = [as_text(as_object(snapshot).get("worktree_path")) for snapshot in snapshots]
     details.folders = _folders(row) or [folder for folder in worktrees if folder]
-    details.preferences.update({ours: thread[key] for key, ours in _PREFERENCES.items() if thread.get(key)})
-    if text := "".join(
-        as_text(as_object(block).get("text")) for block in as_array(thread.get("draft_prompt"))
-    ):
-        details.preferences["draft"] = text
+    details.choose(
+        profile=thread.get("profile"), speed=thread.get("speed"), effort=thread.get("thinking_effort")
+    )
+    if thread.get("thinking_enabled") is True:
+        details.choices["thinking"] = True
+    details.draft = "".join(as_text(as_object(b).get("text")) for b in as_array(thread.get("draft_prompt")))
     grants = as_object(thread.get("sandbox_grants"))
     for path in as_array(grants.get("write_paths")):
         details.grants.append(("write", as_text(path) or as_text(as_object(path).get("requested"))))
     details.grants += [("host", as_text(host)) for host in as_array(grants.get("network_hosts"))]
-    details.grants += [(kind, "") for key, kind in _SWITCHES.items() if grants.get(key)]
+    details.grants += [grant for key, grant in _SWITCHES.items() if grants.get(key)]
     draft.keep(_without_credentials(rest_of(thread, ("messages", "updated_at"))))
 
 

@@ -1,18 +1,22 @@
 """Whole sessions going in or out at once, as imports and exports need."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from turnkeep.model.entries import Boundary, Entry, Jump
-from turnkeep.storage import appending, catalog, codec, leases
+from turnkeep.storage import appending, catalog, changes, codec, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Encoded
 from turnkeep.storage.database import Source, Transaction, placeholders
 from turnkeep.storage.log import Log
 
+T = TypeVar("T")
+
 # The columns that describe a session, as opposed to its log and its lease.
 DESCRIPTIVE_COLUMNS = {
     **dict.fromkeys(("kind", "title", "title_source", "directory", "parent_id", "forked_from"), str),
+    **dict.fromkeys(("channel", "workspace", "trace", "repository"), str),
+    **dict.fromkeys(("has_details", "pending_inputs"), int),
     **dict.fromkeys(("listed", "created_at", "updated_at", "pinned", "archived_at", "deleted_at"), int),
 }
 _IDS_A_QUERY = 500
@@ -46,7 +50,7 @@ def description_of(source: Source, log: int) -> dict[str, Any]:
     }
 
 
-def describe(tx: Transaction, log: int, columns: Mapping[str, Any]) -> None:
+def describe(tx: Transaction, namespace: str, log: int, columns: Mapping[str, Any]) -> None:
     """Set descriptive columns. The update time never goes backwards."""
     names = [name for name in DESCRIPTIVE_COLUMNS if name in columns]
     if names:
@@ -57,6 +61,7 @@ def describe(tx: Transaction, log: int, columns: Mapping[str, Any]) -> None:
             codec.to_column(value) if isinstance(value := columns[name], str) else value for name in names
         ]
         tx.run(f"UPDATE sessions SET {', '.join(settings)} WHERE log = ?", *values, log)
+        changes.announce(tx, namespace, log)
 
 
 def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:
@@ -67,6 +72,15 @@ def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:
         if source.query(sql, namespace, *batch)[0][0] < len(batch):
             return False
     return True
+
+
+def records_by_kind(source: Source, namespace: str, kind: str, type: type[T]) -> Iterator[T]:
+    """The values of that kind in all sessions."""
+    sql = (
+        "SELECT data FROM sessions JOIN records ON records.log = sessions.log"
+        " AND records.namespace = sessions.namespace AND records.kind = ? WHERE sessions.namespace = ?"
+    )
+    return (codec.unpack(data, type) for (data,) in source.query(sql, kind, namespace))
 
 
 def records_of(source: Source, namespace: str, log: int) -> list[tuple[str, str, int, Any]]:

@@ -101,5 +101,5 @@ def _trailing_records(text: str, start: int, usual_keys: Set[str]) -> tuple[int,
             may_be_nested = text[: match.start()].rstrip()[-1:] in ":,["
             if not may_be_nested or len(usual_keys & values[0].keys()) >= min(3, max(2, len(values[0]))):
                 return match.start(), values
-        at = max(end, match.start() + 1)
+        at = end if len(values) == 1 else match.start() + 1
     return None

@@ -1,0 +1,81 @@
+import pytest
+
+import turnkeep
+from tests.support.transcripts import take, tool_result, tool_use, write
+from tests.support.turns import texts
+from turnkeep.providers import FORMATS
+
+CALL = {"id": "c", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
+CHAT = [
+    {"role": "user", "content": "List"},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c", "content": "first"},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c", "content": "second"},
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("list.json", CHAT),
+        ("lines.jsonl", CHAT),
+        ("request.json", {"model": "gpt-4o", "messages": CHAT}),
+        ("tau.json", [{"task_id": 0, "traj": CHAT}]),
+        ("tuning.jsonl", [{"messages": CHAT}]),
+        ("nested.json", [CHAT]),
+    ],
+)
+def test_messages_come_back_as_they_were_given(store, tmp_path, name, content):
+    session = take(store, write(tmp_path / name, content))
+    assert session.items("openai-chat") == CHAT
+    assert session.open_calls == []
+
+
+def test_an_anthropic_request_keeps_its_system_prompt(store, tmp_path):
+    messages = [
+        {"role": "user", "content": "List"},
+        {"role": "assistant", "content": [tool_use("a")]},
+        {"role": "user", "content": [tool_result("a", "found")]},
+    ]
+    session = take(store, write(tmp_path / "r.json", {"system": "Be brief", "messages": messages}))
+    request = session.history("anthropic").request
+    assert request["messages"] == messages and "Be brief" in str(request["system"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_any_providers_request_is_recognised(store, tmp_path, format):
+    id = take(store, write(tmp_path / "a.json", [{"role": "system", "content": "Be brief"}, *CHAT])).id
+    exported = turnkeep.export_session(store, id, format)
+    again = take(store.namespace("other"), write(tmp_path / "b.json", exported.encode()))
+    assert [text for text in texts(again) if text] == ["Be brief", "List", "first", "second"]
+
+
+def test_a_recording_programs_own_keys_are_kept_and_never_sent(store, tmp_path):
+    history = [
+        {"role": "user", "content": "Fix", "agent": "main"},
+        {**CHAT[1], "thought": "Hm"},
+        {"role": "tool", "content": "done", "tool_call_ids": ["c"]},
+    ]
+    session = take(store, write(tmp_path / "run.traj", {"history": history}))
+    assert session.items("openai-chat")[:2] == [{"role": "user", "content": "Fix"}, CHAT[1]]
+    assert (session.transcript()[1].metadata, session.open_calls) == ({"source": {"thought": "Hm"}}, [])
+
+
+def test_sharegpt_names_its_fields_otherwise(store, tmp_path):
+    turns = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
+    session = take(store, write(tmp_path / "s.json", [{"conversations": turns}]))
+    assert [(m.role, m.text) for m in session.transcript()] == [("user", "Hi"), ("assistant", "Hello")]
+
+
+def test_conversations_with_no_id_are_told_apart_and_known_again(store, tmp_path):
+    path = write(tmp_path / "runs.json", [CHAT, CHAT, CHAT[:1]])
+    ids = turnkeep.import_sessions(store, path).imported
+    assert len(ids) == 3
+    assert turnkeep.import_sessions(store, write(tmp_path / "copy.json", path.read_bytes())).unchanged == ids
+    grown = turnkeep.import_sessions(
+        store, write(path, [CHAT, CHAT, [*CHAT[:1], {"role": "assistant", "content": "No"}]])
+    )
+    assert (grown.imported, texts(store.read(ids[2]))) == (ids[2:], ["List", "No"])
+    [new] = turnkeep.import_sessions(store, write(path, [{"role": "user", "content": "Unrelated"}])).imported
+    assert new not in ids

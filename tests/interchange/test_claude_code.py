@@ -1,0 +1,119 @@
+import turnkeep
+from tests.support.transcripts import (
+    PNG,
+    claude_chain,
+    claude_line,
+    kept_records,
+    take,
+    tool_result,
+    tool_use,
+    write,
+)
+from tests.support.turns import context_texts, texts
+
+
+def test_the_lines_of_one_reply_are_one_message_with_the_last_usage(store, tmp_path):
+    thinking = {"type": "thinking", "thinking": "", "signature": "c2lnbmVk"}
+    last_usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 7}
+    lines = [
+        claude_line("u", None, "user", "Read both"),
+        claude_line("a1", "u", "assistant", [thinking], reply="m"),
+        claude_line("a2", "a1", "assistant", [tool_use("one")], reply="m"),
+        claude_line("r1", "a2", "user", [tool_result("one", "first")]),
+        claude_line("r2", "a3", "user", [tool_result("two", "second")]),  # written ahead of its call
+        claude_line("a3", "a2", "assistant", [tool_use("two")], reply="m", usage=last_usage),
+        claude_line("b", "r1", "assistant", "Done"),
+    ]
+    session = take(store, write(tmp_path / "s.jsonl", lines))
+    assert texts(session) == ["Read both", "", "first", "second", "Done"]
+    assert session.transcript()[1].usage == turnkeep.Usage(100, 7, 90)
+    history = session.history("anthropic", model="claude-sonnet-4-5")
+    assert history.messages[1]["content"] == [thinking, tool_use("one"), tool_use("two")]
+    assert len(session.branches()) == 1
+
+
+def test_a_rewound_turn_is_an_earlier_branch(store, tmp_path):
+    lines = [*claude_chain("one", "1", "two", "2"), claude_line("x", "u1", "user", "other")]
+    session = take(store, write(tmp_path / "s.jsonl", lines))
+    assert texts(session) == ["one", "1", "other"]
+    assert [m.text for m in session.transcript(branch=session.branches()[1].id)] == ["one", "1", "two", "2"]
+
+
+def test_a_compaction_restarts_the_context_and_leaves_the_transcript_whole(store, tmp_path):
+    boundary = {"type": "system", "subtype": "compact_boundary", "uuid": "c", "parentUuid": None}
+    lines = [
+        *claude_chain("one", "1"),
+        {**boundary, "logicalParentUuid": "u1"},
+        claude_line("s", "c", "user", "So far", isCompactSummary=True),
+        claude_line("n", "s", "user", "two"),
+    ]
+    session = take(store, write(tmp_path / "s.jsonl", lines))
+    assert texts(session) == ["one", "1", "two"]
+    assert context_texts(session) == ["So far", "two"]
+
+
+def test_subagents_are_children_whether_inline_or_in_files_of_their_own(store, tmp_path):
+    main = claude_chain("Delegate", "Done")
+    inline = [
+        claude_line("i0", None, "user", "Inline task", isSidechain=True),
+        claude_line("i1", "i0", "assistant", "Inline answer", isSidechain=True),
+    ]
+    write(tmp_path / "p/cc.jsonl", [main[0], *inline, main[1]])
+    own = claude_line("f0", None, "user", "Filed task", isSidechain=True, agentId="a1")
+    write(tmp_path / "p/cc/subagents/agent-a1.jsonl", [own])
+    write(
+        tmp_path / "p/cc/subagents/agent-a1.meta.json", {"agentType": "Explore", "description": "Look around"}
+    )
+    assert texts(take(store, tmp_path / "p")) == ["Delegate", "Done"]
+    children = {info.title: texts(store.read(info.id)) for info in store.sessions(parent="cc")}
+    assert children == {"Inline task": ["Inline task", "Inline answer"], "Look around": ["Filed task"]}
+    assert [info.id for info in store.sessions()] == ["cc"]
+
+
+def test_only_what_a_person_typed_is_a_prompt(store, tmp_path):
+    queued = {"type": "queued_command", "prompt": "Also this"}
+    lines = [
+        claude_line("a", None, "user", "Hidden note", isMeta=True),
+        claude_line("b", "a", "user", "<command-name>/model</command-name>"),
+        claude_line("c", "b", "user", "Real"),
+        claude_line("d", "c", "assistant", "API Error", isApiErrorMessage=True),
+        {"type": "attachment", "uuid": "e", "parentUuid": "d", "attachment": queued},
+    ]
+    session = take(store, write(tmp_path / "s.jsonl", lines))
+    assert [m.text for m in session.transcript() if m.is_prompt] == ["Real", "Also this"]
+    assert "Hidden note" in context_texts(session) and "Hidden note" not in texts(session)
+    assert "API Error" in texts(session) and "API Error" not in context_texts(session)
+    assert session.info().title == "Real"
+
+
+def test_images_times_folder_title_and_unknown_records_are_kept(store, tmp_path):
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
+    novel = {"type": "hologram", "shape": [1, 2]}
+    lines = [
+        {"type": "summary", "summary": "Of another session", "leafUuid": "elsewhere"},
+        claude_line("u", None, "user", [image], novelField=7),
+        novel,
+        {"type": "custom-title", "customTitle": "Mine"},
+        {"type": "ai-title", "aiTitle": "Generated"},
+    ]
+    session = take(store, write(tmp_path / "s.jsonl", lines))
+    info, [prompt] = session.info(), session.transcript()
+    assert (info.title, info.title_source, info.directory) == ("Mine", "user", "/work/app")
+    assert info.updated_at.isoformat() == prompt.created_at.isoformat() == "2026-03-01T10:00:00+00:00"
+    assert session.history("anthropic").messages[0]["content"] == [image]
+    assert prompt.metadata["source"]["novelField"] == 7
+    assert novel in kept_records(store, "cc")
+
+
+def test_unanswered_calls_are_unknown_in_the_middle_and_at_the_end(store, tmp_path):
+    take(store, write(tmp_path / "s.jsonl", claude_chain("a", [tool_use("x")], "b", [tool_use("y")])))
+    with store.resume("cc") as session:
+        assert [call.status for m in session.transcript() for call in m.tool_calls] == ["unknown", "unknown"]
+        assert [call.id for call in session.recovery.unknown_calls] == ["y"]
+
+
+def test_a_resumed_sessions_file_goes_by_its_own_id(store, tmp_path):
+    id = "0d3a8e6f-0000-4000-8000-000000000001"
+    lines = [*claude_chain("one", "1"), claude_line("n", "u1", "user", "two", sessionId=id)]
+    session = take(store, write(tmp_path / f"{id}.jsonl", lines))
+    assert (session.id, texts(session)) == (id, ["one", "1", "two"])
