@@ -1,8 +1,10 @@
 import base64
 
 import turnkeep
-from tests.support.transcripts import PNG, take, write
+from tests.support.transcripts import ON_ONE_DATABASE, PNG, take, write
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 
 def trajectory(*steps, **fields):

@@ -1,9 +1,11 @@
 import pytest
 
 import turnkeep
-from tests.support.transcripts import take, tool_result, tool_use, write
+from tests.support.transcripts import ON_ONE_DATABASE, take, tool_result, tool_use, write
 from tests.support.turns import texts
 from turnkeep.providers import FORMATS
+
+pytestmark = ON_ONE_DATABASE
 
 CALL = {"id": "c", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
 CHAT = [

@@ -1,5 +1,6 @@
 import turnkeep
 from tests.support.transcripts import (
+    ON_ONE_DATABASE,
     PNG,
     claude_chain,
     claude_line,
@@ -10,6 +11,8 @@ from tests.support.transcripts import (
     write,
 )
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 
 def test_the_lines_of_one_reply_are_one_message_with_the_last_usage(store, tmp_path):

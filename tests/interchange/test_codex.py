@@ -1,6 +1,8 @@
 import turnkeep
-from tests.support.transcripts import take, write
+from tests.support.transcripts import ON_ONE_DATABASE, take, write
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 
 def line(kind, **payload):

@@ -1,8 +1,10 @@
 import pytest
 
 import turnkeep
-from tests.support.transcripts import make_database, take, tool_result, tool_use
+from tests.support.transcripts import ON_ONE_DATABASE, make_database, take, tool_result, tool_use
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 OLDEST = """
 CREATE TABLE sessions (

@@ -73,7 +73,9 @@ def test_a_later_export_extends_the_copy_and_never_overwrites_it(store, session,
     assert (texts(other.read("s"))[-1], texts(diverged)[-1]) == ("mine", "3")
 
 
-def test_open_calls_come_back_unknown_and_a_reply_in_progress_is_kept(store, session, tmp_path):
+def test_open_calls_come_back_unknown_and_a_reply_in_progress_is_kept(open_store, tmp_path):
+    store = open_store(delta_window=0)
+    session = store.create("s")
     session.add_user("one")
     ask_for_tools(session, "skipped")
     session.add_user("two")

@@ -1,5 +1,7 @@
-from tests.support.transcripts import take, write
+from tests.support.transcripts import ON_ONE_DATABASE, take, write
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 HEADER = {"sessionId": "g", "projectHash": "0", "startTime": "2026-03-01T10:00:00Z"}
 

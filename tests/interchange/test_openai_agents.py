@@ -2,8 +2,10 @@ import asyncio
 
 import pytest
 
-from tests.support.transcripts import take
+from tests.support.transcripts import ON_ONE_DATABASE, take
 from tests.support.turns import texts
+
+pytestmark = ON_ONE_DATABASE
 
 agents = pytest.importorskip("agents")
 

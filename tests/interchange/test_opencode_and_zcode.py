@@ -3,8 +3,10 @@ import base64
 import pytest
 
 import turnkeep
-from tests.support.transcripts import PNG, kept_records, make_database, take, write
+from tests.support.transcripts import ON_ONE_DATABASE, PNG, kept_records, make_database, take, write
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 OPENCODE = """
 CREATE TABLE IF NOT EXISTS session (

@@ -1,5 +1,7 @@
-from tests.support.transcripts import PNG, take, write
+from tests.support.transcripts import ON_ONE_DATABASE, PNG, take, write
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 HEADER = {"type": "session", "id": "pi", "timestamp": "2026-03-01T10:00:00Z", "cwd": "/work/app"}
 

@@ -4,8 +4,10 @@ import pytest
 import zstandard
 
 import turnkeep
-from tests.support.transcripts import PNG, kept_records, make_database, take
+from tests.support.transcripts import ON_ONE_DATABASE, PNG, kept_records, make_database, take
 from tests.support.turns import context_texts, texts
+
+pytestmark = ON_ONE_DATABASE
 
 OLDEST = (
     "CREATE TABLE threads (id TEXT PRIMARY KEY, summary TEXT, updated_at TEXT, data_type TEXT, data BLOB);"

@@ -4,10 +4,14 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 import turnkeep
 from tests.support.checker import violations
 from turnkeep.providers import FORMATS
 
+# For tests of how a format is read, which does not depend on the database.
+ON_ONE_DATABASE = pytest.mark.parametrize("new_target", ["sqlite"], indirect=True)
 # One grey pixel.
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 
