@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from turnkeep.sessions.state.grants import GRANT, Grant
-from turnkeep.sessions.files.restoring import UNDER_WAY
 from turnkeep.interchange.fields import MALFORMED, Json, as_array, as_object, as_time, digest
 from turnkeep.interchange.intake import Intake, ids_for
 from turnkeep.interchange.lossless_values import FORMAT, VERSION, from_document
@@ -19,6 +17,8 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
 from turnkeep.model.usage import UsageFact
+from turnkeep.sessions.files.restoring import UNDER_WAY
+from turnkeep.sessions.state.grants import GRANT, Grant
 from turnkeep.sessions.view import Scope
 from turnkeep.storage import bulk, codec, usage
 from turnkeep.storage.catalog import State

@@ -27,6 +27,7 @@ _HEADER_BYTES = 5
 _COMPRESS_FROM = 3000
 # Text compresses better beside its neighbours in a segment, so only huge text becomes a blob.
 _BLOB_BYTES_FROM, _BLOB_TEXT_FROM = 2048, 65536
+_BIN_16 = 0xC5  # what MessagePack puts ahead of 256 to 65,535 bytes
 MISSING_TEXT = "[This content is missing from the store.]"
 
 
@@ -129,7 +130,8 @@ def encode_entry(entry: Entry) -> Encoded:
     except (TypeError, RecursionError) as error:
         raise InvalidInput(f"this value cannot be stored ({error}); give plain JSON values") from None
     if payload is not None:
-        if len(payload) < _BLOB_BYTES_FROM:
+        # Below the size of a text blob only bytes can be one, and they would bring their marker.
+        if len(payload) < _BLOB_BYTES_FROM or (len(payload) < _BLOB_TEXT_FROM and _BIN_16 not in payload):
             return Encoded(payload, blobs)
         _check_size(len(payload))
     tree = _escape(_builtins(entry), blobs)

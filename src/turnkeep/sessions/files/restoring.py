@@ -18,7 +18,7 @@ from turnkeep.sessions.files.workspace import Snapshot, Workspace
 from turnkeep.sessions.view import View
 from turnkeep.sessions.writer import Step, Writer
 
-_UNDER_WAY = "file_rewind"
+UNDER_WAY = "file_rewind"
 _CHANGED = "it was changed by someone else since the session's edit"
 
 
@@ -89,7 +89,7 @@ def restore(writer: Writer, since: int, force: bool, conclude: Callable[[Step], 
             code="file_conflict",
         )
     checkpoints = [checkpoint for _, checkpoint in plan if checkpoint]
-    under_way, start = writer.records(_UNDER_WAY, int), writer.state.head
+    under_way, start = writer.records(UNDER_WAY, int), writer.state.head
     writer.commit("files", [each.note() for each in checkpoints], lambda tx: under_way.put(tx, "", start))
     try:
         for checkpoint in checkpoints:
@@ -105,7 +105,7 @@ def roll_back(writer: Writer) -> bool:
     """Undo a file rewind that did not finish, if there is one. A file changed since is left alone."""
     writer.sync()
     writer.check_lease()
-    under_way = writer.records(_UNDER_WAY, int)
+    under_way = writer.records(UNDER_WAY, int)
     if (start := under_way.get(writer.db)) is None:
         return False
     workspace = workspace_of(writer)

@@ -17,7 +17,7 @@ from turnkeep.storage.records import Records
 
 Kind = Literal["write", "write_anywhere", "host", "unsandboxed", "temp_directory"]
 
-_GRANT = "grant"
+GRANT = "grant"
 
 
 class Grant(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Grant(Struct, frozen=True):
 def store_grants(tx: Transaction, namespace: str, log: int, grants: Iterable[Grant]) -> None:
     """Write grants as they are, active or not."""
     for grant in grants:
-        Records(namespace, log, _GRANT, Grant).put(tx, _key(grant), grant)
+        Records(namespace, log, GRANT, Grant).put(tx, _key(grant), grant)
 
 
 def _key(grant: Grant) -> str:
@@ -52,7 +52,7 @@ class Grants:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._records = view.records(_GRANT, Grant)
+        self._records = view.records(GRANT, Grant)
 
     def all(self) -> list[Grant]:
         """Every grant, active or not."""
