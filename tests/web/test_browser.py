@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import turnkeep
+from tests.support.children import running_python
 from tests.support.pages import HOSTILE_SVG, hostile_text, png
 from tests.support.turns import ask_for_tools, say, turn
 from tests.support.viewer import running_viewer
@@ -114,6 +115,23 @@ def test_a_session_updates_as_another_process_writes_it(tab, viewer, session):
     expect(tab.locator(".live")).to_be_hidden()
     expect(tab.locator(".prose")).to_have_text(["Tell me", "Once upon a time", "Go on"])
     assert tab.evaluate("window.notReloaded")
+
+
+def test_a_reply_turns_from_writing_to_interrupted_when_its_writer_is_killed(tab, viewer, shared_target):
+    agent = """
+        import sys, turnkeep
+        session = turnkeep.open(sys.argv[1]).create("killed")
+        session.add_user("go")
+        with session.reply() as reply:
+            reply.write("Last words")
+            print("streaming")
+            input()
+    """
+    with running_python(agent, shared_target) as child:
+        child.stdout.readline()
+        tab.goto(viewer.url("/session", id="killed"))
+        expect(tab.locator(".assistant .body")).to_have_text("Last words Writing…")
+    expect(tab.locator(".assistant .body")).to_contain_text("Last words Interrupted.")
 
 
 def test_a_live_page_keeps_up_with_a_burst_and_follows_a_rewind(tab, viewer, session):
