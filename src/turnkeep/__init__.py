@@ -33,7 +33,7 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
-from turnkeep.model.reports import SearchHit
+from turnkeep.model.reports import Checkup, Finding, Problem, Pruned, Pruning, Redaction, SearchHit
 from turnkeep.model.usage import UsageFact, UsageTotal
 from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert, parse
 from turnkeep.sessions.branching import Branch
@@ -69,12 +69,14 @@ _LAZY = {
 
 __all__ = [
     "Branch",
+    "Checkup",
     "Control",
     "Damage",
     "Divergence",
     "File",
     "FileChange",
     "FileEdit",
+    "Finding",
     "Goal",
     "Grant",
     "History",
@@ -92,9 +94,13 @@ __all__ = [
     "OutcomeUnknown",
     "PastPrompt",
     "Preferences",
+    "Problem",
     "Progress",
+    "Pruned",
+    "Pruning",
     "Reasoning",
     "Recovery",
+    "Redaction",
     "Repair",
     "Reply",
     "RestorePolicy",

@@ -6,5 +6,6 @@ from turnkeep.sessions.upkeep import faces
 
 class Upkeep:
     search = awaited(faces.Upkeep.search)
+    redact = awaited(faces.Upkeep.redact)
     delete = awaited(faces.Upkeep.delete)
     restore = awaited(faces.Upkeep.restore)

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-from turnkeep import providers
 from turnkeep.interchange.session_state import Accounts
 from turnkeep.model.entries import Entry
-from turnkeep.model.messages import Message
 from turnkeep.sessions.view import Scope
 from turnkeep.storage import bulk, catalog, codec, leases
 from turnkeep.storage.catalog import NewSession, State
@@ -31,8 +29,7 @@ class Staged:
         self.is_refused = False
 
     def add(self, entry: Entry) -> None:
-        if not self.scope.keep_reasoning and isinstance(entry, Message):
-            entry = providers.without_reasoning(entry)
+        entry = self.scope.storable(entry)
         encoded = codec.encode_entry(entry)
         self.entries.append(entry)
         self.encoded.append(encoded)

@@ -72,6 +72,11 @@ class Draft:
         parts = [self._finished(index) for index in sorted(self._parts)]
         return replace(self.head, parts=parts, interrupted=self.head.interrupted or not self.done)
 
+    def deltas(self) -> list[Delta]:
+        """The fewest deltas that fold into this draft."""
+        parts = [PutPart(index, self._finished(index)) for index in sorted(self._parts)]
+        return [*parts, PutHead(self.head, self.done)]
+
     def _finished(self, index: int) -> Part:
         part = self._parts[index]
         added = "".join(self._additions.get(index, ()))

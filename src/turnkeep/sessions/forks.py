@@ -70,7 +70,7 @@ class ForkPlan:
         if self._prompt is not None:
             self._prompt.time_ms = now_ms()
             Pairing().link(self._prompt, message_id(base + 2, os.urandom(6).hex()))
-            entries.append(self._prompt)
+            entries.append(source.scope.storable(self._prompt))
         appending.append(
             tx, namespace, log, base + 1, entries, [codec.encode_entry(entry) for entry in entries]
         )

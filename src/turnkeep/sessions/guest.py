@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from turnkeep.sessions.view import View
 from turnkeep.sessions.writer import Writer
+from turnkeep.storage import catalog
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Conflict, Transaction
 
@@ -37,4 +38,9 @@ class Guest(Writer):
         self._adopt(state)
 
     def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
-        return self.db.write(name, work, durable=durable)
+        def noted_for_search(tx: Transaction) -> T:
+            result = work(tx)
+            catalog.to_be_indexed(tx, self.state.log, self.state.head)  # taking a lease would have done so
+            return result
+
+        return self.db.write(name, noted_for_search, durable=durable)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from turnkeep.model.entries import CallUpdate, Entry, now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState, OutcomeUnknown, TurnkeepError
@@ -111,6 +111,8 @@ class Journal:
                 self._unsaved.pop(key, None)
                 self._writer.running.discard(key)
                 return stored
+            if filter := self._writer.filter:
+                result = cast(ToolResult, cast(Message, filter.entry(Message("tool", [result]))).parts[0])
             if (found.result.content, found.result.is_error) != (result.content, result.is_error):
                 raise InvalidState(
                     f"call {key} already has another result, which stands", code="call_finished"

@@ -1,7 +1,7 @@
 """Records a model's reply as it streams in."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
@@ -18,6 +18,7 @@ from turnkeep.providers import History, SentRequest
 from turnkeep.sessions.writer import Writer, steps
 from turnkeep.storage import codec, streams
 from turnkeep.storage.database import Transaction
+from turnkeep.storage.filtering import Filter
 
 LAST_REQUEST = "last_request"
 _WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
@@ -39,6 +40,9 @@ class Reply:
         self._unsaved: list[Delta] = []
         self._rows = self._bytes = 0
         self._withheld: set[int] = set()
+        self._filter: Filter | None = None
+        self._scrub: Callable[[Iterable[Delta]], Iterable[Delta]] = iter
+        self._rows_are_stale = False
         self._timer: threading.Timer | None = None
         self._behind = False
         self._message: Message | None = None
@@ -55,10 +59,20 @@ class Reply:
                 also = steps(lambda tx: last_request.put(tx, "", sent), begun)
                 # Not worth a sync: if power loss takes this, it takes the reply too.
                 writer.commit("request", entries, also, durable=False)
+                if history._context.revision != writer.state.revision:
+                    self._renew(history)
             self._phase, writer.interrupt_reply = "open", lambda: self._end(failed=True)
             self._draft.head = self._stamped(self._draft.head)
             self._unsaved.append(PutHead(self._draft.head))
         return self
+
+    def _renew(self, history: History) -> None:
+        """A redaction came after the history was rendered, and its request has not been sent yet."""
+        from turnkeep.sessions.redaction.filters import renew
+
+        renew(history, self._writer.context())
+        self._origin, last_request = history._origin(), self._writer.records(LAST_REQUEST, SentRequest)
+        self._writer.write("request", lambda tx: last_request.put(tx, "", history._sent()), durable=False)
 
     def _continuation(self, history: History) -> list[Message]:
         """The "continue" turn that this request ends in, unless an earlier try of it stored that."""
@@ -105,8 +119,12 @@ class Reply:
         self._bytes += size
         if not all(isinstance(delta, PutHead) for delta in deltas):
             self._writer.meter.token_came()
+        self._follow_filter()
         self._draft.apply(deltas)
-        self._unsaved += deltas if self._writer.scope.keep_reasoning else self._storable(deltas)
+        is_unfiltered = self._writer.scope.keep_reasoning and not self._filter
+        self._unsaved += deltas if is_unfiltered else self._scrub(self._storable(deltas))
+        if not self._unsaved:
+            return
         window = self._writer.scope.delta_window
         if not window or self._behind:
             self._save()
@@ -114,6 +132,15 @@ class Reply:
             self._timer = threading.Timer(window, self._save_in_background)
             self._timer.daemon = True
             self._timer.start()
+
+    def _follow_filter(self) -> None:
+        """Once there is more to leave out, store the reply afresh: a saved row may hold half of it."""
+        if (filter := self._writer.filter) is not self._filter:
+            from turnkeep.sessions.redaction.streaming import DeltaScrubber
+
+            self._filter, self._scrub = filter, DeltaScrubber.of(filter).feed
+            self._unsaved = list(self._scrub(self._storable(self._draft.deltas())))
+            self._rows_are_stale = True
 
     def _storable(self, deltas: list[Delta]) -> Iterator[Delta]:
         """Without reasoning, if none is to be kept. A blank marks its place, for the format to remove."""
@@ -131,11 +158,18 @@ class Reply:
     def _save(self) -> None:
         """Deltas that could not be saved stay queued, and go with the next ones."""
         self._behind = True
-        data, log = codec.pack(self._unsaved), self._writer.state.log
-        self._writer.write("delta", lambda tx: streams.add(tx, log, self._rows, data), durable=False)
+        log = self._writer.state.log
+
+        def save(tx: Transaction) -> None:
+            self._follow_filter()
+            if self._rows_are_stale:
+                streams.clear(tx, log)
+            streams.add(tx, log, self._rows, codec.pack(self._unsaved))
+
+        self._writer.write("delta", save, durable=False)
         self._rows += 1
         self._unsaved.clear()
-        self._behind = False
+        self._behind = self._rows_are_stale = False
 
     def _save_in_background(self) -> None:
         with self._writer.lock:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self, Unpack
 
@@ -45,6 +45,8 @@ def open(
     lease_seconds: float = 15,
     delta_window: float | None = None,
     keep_reasoning: bool = True,
+    redact: Sequence[str] = (),
+    redact_secrets: bool = False,
 ) -> "Store":
     """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
 
@@ -52,6 +54,7 @@ def open(
     `durability="process"` skips fsync. `timeout` bounds waits for a lock. On PostgreSQL, a silent worker
     loses its sessions after `lease_seconds`. Stream deltas are saved at most `delta_window` seconds late
     (default: 0 on SQLite, 0.05 on PostgreSQL). `keep_reasoning=False` keeps reasoning out of the store.
+    The texts in `redact`, and with `redact_secrets` well-known kinds of secret, are replaced on write.
     """
     if durability not in ("full", "process"):
         raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
@@ -59,9 +62,15 @@ def open(
         raise InvalidInput("lease_seconds must be above 0")
     _seconds(delta_window or 0, "delta_window")
     namespace = _namespace(namespace)
+    filter = None
+    if redact or redact_secrets:
+        from turnkeep.sessions.redaction.filters import write_filter
+
+        filter = write_filter(redact, redact_secrets)
     db = open_database(
         target, Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds), progress
     )
+    db.filter = filter
     if delta_window is None:
         delta_window = POSTGRES_DELTA_WINDOW if db.dialect == "postgresql" else 0
     return Store(Scope(db, namespace, delta_window, keep_reasoning), OpenSessions(), owns_database=True)

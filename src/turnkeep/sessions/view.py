@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from turnkeep import providers
 from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
 from turnkeep.history.conversation import Conversation
@@ -16,6 +17,7 @@ from turnkeep.storage import catalog, leases, streams
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Damaged
 from turnkeep.storage.database import Database, Source
+from turnkeep.storage.filtering import Filter
 from turnkeep.storage.log import Log, Run, Span, clip, contains, note_mark
 from turnkeep.storage.records import Records
 
@@ -29,6 +31,13 @@ class Scope(NamedTuple):
     namespace: str
     delta_window: float = 0
     keep_reasoning: bool = True
+
+    def storable(self, entry: Entry, filter: Filter | None = None) -> Entry:
+        """`entry` without what this store is to keep out. A writer gives its own, wider `filter`."""
+        if not self.keep_reasoning and isinstance(entry, Message):
+            entry = providers.without_reasoning(entry)
+        filter = filter or self.db.filter
+        return filter.entry(entry) if filter else entry
 
 
 class View:

@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from turnkeep import providers
 from turnkeep.history.pairing import Pairing
 from turnkeep.history.transcript import title_from
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
@@ -15,7 +14,7 @@ from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, Stora
 from turnkeep.model.messages import Message, ToolResult
 from turnkeep.sessions.state.metering import Meter
 from turnkeep.sessions.view import Scope, View
-from turnkeep.storage import appending, catalog, codec, leases, streams
+from turnkeep.storage import appending, catalog, codec, filtering, leases, streams
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.log import SEGMENT_ENTRIES
@@ -34,6 +33,7 @@ class Writer(View):
         self.running: set[str] = set()  # keys of the calls that this writer started and has not finished
         self.interrupt_reply: Callable[[], None] | None = None  # set while a reply is being recorded
         self.closed = False
+        self.filter = self.db.filter  # a redaction adds to it
         self.meter = Meter()
         self.at_close: dict[str, Callable[[], None]] = {}  # saves what is still waiting in memory
         self.found_file_rewind = False
@@ -71,6 +71,13 @@ class Writer(View):
             self._lose()
         elif (in_doubt or self.state.streaming) and self.holds_lease and not self.interrupt_reply:
             self.settle()
+
+    def _adopt(self, state: State) -> None:
+        if state.revision != self.state.revision:
+            from turnkeep.sessions.redaction.filters import with_notices
+
+            self.filter = with_notices(self.filter, self.db, self.scope.namespace, state.log)
+        super()._adopt(state)
 
     def _lose(self) -> None:
         self._lost = True
@@ -146,13 +153,14 @@ class Writer(View):
             self.sync()
             self.check_lease()
             self.stamp(entries)
-            encoded = [codec.encode_entry(self._filtered(entry)) for entry in entries]
-            # Memory holds what the bytes decode to, never the caller's objects.
-            stored = [codec.decode_own(item) for item in encoded]
+            filter, (encoded, stored) = self.filter, self._encoded(entries)
             size = sum(len(item.payload) for item in encoded)
             old = self.state
 
             def work(tx: Transaction) -> State:
+                nonlocal filter, encoded, stored
+                if filter is not self.filter:  # a redaction failed the first attempt
+                    filter, (encoded, stored) = self.filter, self._encoded(entries)
                 state = replace(self.state, head=old.head + len(stored))
                 touch = any(isinstance(entry, Message | Jump | Boundary) for entry in stored)
                 leases.advance(tx, self.state, state.head, touch=touch)
@@ -191,7 +199,7 @@ class Writer(View):
     def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
         while True:
             try:
-                return self.db.write(name, work, durable=durable)
+                return self.db.write(name, filtering.with_filter(work, self.filter), durable=durable)
             except Conflict:
                 if not self._caught_up_with_redaction():
                     raise
@@ -224,10 +232,10 @@ class Writer(View):
         self._in_doubt = True
         self.forget()
 
-    def _filtered(self, entry: Entry) -> Entry:
-        if not self.scope.keep_reasoning and isinstance(entry, Message):
-            return providers.without_reasoning(entry)
-        return entry
+    def _encoded(self, entries: Sequence[Entry]) -> tuple[list[codec.Encoded], list[Entry]]:
+        encoded = [codec.encode_entry(self.scope.storable(entry, self.filter)) for entry in entries]
+        # Memory holds what the bytes decode to, never the caller's objects.
+        return encoded, [codec.decode_own(item) for item in encoded]
 
     def _describe(self, tx: Transaction, state: State, entries: Sequence[Entry]) -> None:
         """Keep the columns that summarise the log in step with it."""
@@ -281,6 +289,7 @@ class Writer(View):
 
         def release(tx: Transaction) -> None:
             leases.release(tx, self.state.log, self._token)
+            self.records(filtering.NOTICE, object).clear(tx)
             if self._loose_bytes >= _SEAL_AT_CLOSE_BYTES:
                 appending.seal(tx, self.state.log, self.state.sealed)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from turnkeep.model.entries import Boundary, Entry, Jump
-from turnkeep.storage import appending, catalog, changes, codec, leases
+from turnkeep.storage import appending, catalog, changes, codec, filtering, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Encoded
 from turnkeep.storage.database import Source, Transaction, placeholders
@@ -28,7 +28,7 @@ def extend(
     """Append to a log with no lease. Fails with `Conflict` if it was taken or changed since `state`."""
     head = state.head + len(entries)
     leases.advance(tx, state, head, touch=False)
-    catalog.to_be_indexed(tx, state.log, len(entries))
+    catalog.to_be_indexed(tx, state.log, state.head)
     appending.append(tx, namespace, state.log, state.head + 1, entries, encoded)
     if len(entries) >= appending.PACK_BATCHES_FROM:
         tx.run("UPDATE sessions SET sealed = ? WHERE log = ?", head, state.log)
@@ -53,6 +53,8 @@ def description_of(source: Source, log: int) -> dict[str, Any]:
 def describe(tx: Transaction, namespace: str, log: int, columns: Mapping[str, Any]) -> None:
     """Set descriptive columns. The update time never goes backwards."""
     names = [name for name in DESCRIPTIVE_COLUMNS if name in columns]
+    if "title" in columns:
+        columns = {**columns, "title": filtering.filtered(tx, columns["title"])}
     if names:
         settings = [
             f"{name} = greatest({name}, ?)" if name == "updated_at" else f"{name} = ?" for name in names
@@ -91,5 +93,6 @@ def records_of(source: Source, namespace: str, log: int) -> list[tuple[str, str,
     found = [
         (codec.from_column(kind), codec.from_column(key), int(rank), codec.unpack(data, object))
         for kind, key, rank, data in rows
+        if kind != filtering.NOTICE
     ]
     return sorted(found, key=lambda record: (record[0], record[2], record[1]))

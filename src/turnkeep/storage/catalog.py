@@ -12,6 +12,7 @@ from turnkeep.model.info import SessionInfo
 from turnkeep.storage import changes, details, records
 from turnkeep.storage.codec import Damaged, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
+from turnkeep.storage.filtering import filtered
 from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS
 
 ID_LENGTH = 24
@@ -100,6 +101,7 @@ def insert(
         name: to_column(value) if isinstance(value, str) else value
         for name, value in msgspec.structs.asdict(new).items()
     }
+    values["title"] = to_column(filtered(tx, new.title))
     values["created_at"], values["updated_at"] = new.created_at or now, new.updated_at or now
     # Any of the inherited entries may be a jump.
     values.update(log=log, namespace=namespace, base=base, head=base, sealed=base, last_jump=base)
@@ -111,10 +113,10 @@ def insert(
     return int(log)
 
 
-def to_be_indexed(tx: Transaction, log: int, appended: int = 0) -> None:
-    """Have the next search look at what is written from now on, and at the last `appended` entries."""
-    sql = "INSERT INTO unindexed SELECT namespace, log, head - ?, 0 FROM sessions WHERE log = ?"
-    tx.run(f"{sql} ON CONFLICT DO NOTHING", appended, log)
+def to_be_indexed(tx: Transaction, log: int, after: int = MAX_NUMBER) -> None:
+    """Have the next search look at the entries after this one, or at those written from now on."""
+    sql = "INSERT INTO unindexed SELECT namespace, log, CASE WHEN head < ? THEN head ELSE ? END, 0"
+    tx.run(f"{sql} FROM sessions WHERE log = ? ON CONFLICT DO NOTHING", after, after, log)
 
 
 def lock(tx: Transaction, log: int) -> None:
@@ -139,7 +141,7 @@ def update(
     if title is not None:
         guard = "" if title_source == "user" else " AND title_source <> 'user'"
         sql = f"UPDATE sessions SET title = ?, title_source = ? WHERE log = ?{guard}"
-        tx.run(sql, to_column(title), title_source if title else "", log)
+        tx.run(sql, to_column(filtered(tx, title)), title_source if title else "", log)
     if archived:
         tx.run("UPDATE sessions SET archived_at = now_us() WHERE log = ? AND archived_at = 0", log)
     elif archived is not None:

@@ -22,6 +22,11 @@ def lock_session(db: Database, tx: Transaction, log: int) -> None:
         tx.run("SELECT 1 FROM sessions WHERE log = ? FOR UPDATE", log)
 
 
+def pin_if_there(tx: Transaction, log: int) -> bool:
+    """`catalog.pin_log`, for a log that may have been pruned."""
+    return bool(tx.query("SELECT 1 FROM logs WHERE log = ? FOR UPDATE", log))
+
+
 def heirs(source: Source, log: int) -> list[Heir]:
     """The forks of a log, and theirs, oldest first."""
     rows = source.query(

@@ -193,6 +193,11 @@ class PostgresDatabase(Database):
             raise failure("permission_denied", self.label, f"this user may not use the schema {self.schema}")
         return {name for name, _ in rows}
 
+    def vacuum(self) -> None:
+        """Make the space of deleted rows usable again. It runs outside any transaction."""
+        tables = ", ".join(f'"{self.schema}"."{table}"' for table in sorted(self.tables(self)))
+        self._attempt(lambda link: self._exchange(link, f"VACUUM (SKIP_LOCKED) {tables}".encode()))
+
     def prepare(self) -> None:
         """Nothing to set: a pooler may hand each transaction another connection."""
 

@@ -5,6 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from turnkeep.storage import codec
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
+from turnkeep.storage.filtering import filtered
 
 T = TypeVar("T")
 
@@ -89,7 +90,7 @@ class Records(Generic[T]):
             "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (log, namespace, kind, key)"
             " DO UPDATE SET rank = excluded.rank, data = excluded.data",
-            *(*self._owner, codec.to_column(key), rank, codec.pack(value)),
+            *(*self._owner, codec.to_column(key), rank, codec.pack(filtered(tx, value))),
         )
 
     def delete(self, tx: Transaction, key: str = "") -> None:

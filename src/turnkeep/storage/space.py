@@ -22,7 +22,7 @@ def as_sqlite(db: Database) -> "SqliteDatabase":
 def shrink(db: Database) -> None:
     """On SQLite the file shrinks, in short steps. PostgreSQL reuses the space, and returns a free tail."""
     if db.dialect == "postgresql":
-        return _vacuum_tables(cast("PostgresDatabase", db))
+        return cast("PostgresDatabase", db).vacuum()
     search_index.merge(db)
     _drop_free_pages(db)
     with suppress(StorageError):  # a reader is in the way, and a later checkpoint does it
@@ -64,8 +64,3 @@ def _empty_wal(db: Database) -> None:
     as_sqlite(db).using(
         lambda connection: connection.raw.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
     )
-
-
-def _vacuum_tables(db: "PostgresDatabase") -> None:
-    tables = ", ".join(f'"{db.schema}"."{table}"' for table in sorted(db.tables(db)))
-    db._attempt(lambda connection: connection.execute(f"VACUUM (SKIP_LOCKED) {tables}".encode()))

@@ -152,6 +152,12 @@ def test_appends_never_touch_the_index_and_a_caught_up_search_writes_nothing(sto
     assert not fault.fired
 
 
+def test_what_is_written_with_no_lease_is_found(store):
+    for word in ("first", "second"):
+        store.log("s", "adapter").write([Message("user", [Text(word)])])
+        assert len(store.search(word)) == 1
+
+
 def test_a_full_disk_does_not_stop_a_search(store, session, caplog):
     session.add_user("needle")
     with inject(Fault("db.index.commit", code="ENOSPC")):

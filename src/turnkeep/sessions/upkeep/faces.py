@@ -1,9 +1,10 @@
 """The store's methods for finding and maintaining. Each loads its module when it is first called."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from turnkeep.model.reports import SearchHit
+from turnkeep.model.reports import Redaction, SearchHit
 from turnkeep.sessions.state.checks import Directory, normal_directory
 from turnkeep.sessions.view import Scope
 
@@ -32,6 +33,17 @@ class Upkeep:
 
         folder = None if directory is None else normal_directory(directory)
         return Search(self._scope, query, Filters(folder, session, role, tool, since, until)).run(limit)
+
+    def redact(
+        self, text: str | Sequence[str] | None = None, *, secrets: bool = False, dry_run: bool = False
+    ) -> Redaction:
+        """Remove that text, or with `secrets` the well-known kinds of secret, from the namespace for good.
+
+        A placeholder takes its place. `dry_run` reports the places and changes nothing.
+        """
+        from turnkeep.sessions.redaction import filters, sweep
+
+        return sweep.redact(self._scope, filters.finders_for(text, secrets), dry_run)
 
     def delete(self, id: str, *, permanently: bool = False) -> None:
         """Move a session and its subagents to the trash. Raises `SessionBusy` if one is being written.
