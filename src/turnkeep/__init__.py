@@ -18,6 +18,7 @@ from turnkeep.model.errors import (
     OutcomeUnknown,
     SessionBusy,
     SessionNotFound,
+    StepFailed,
     StorageError,
     TurnkeepError,
 )
@@ -33,8 +34,10 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
+from turnkeep.model.project import Drift, FolderState, ProjectSnapshot
 from turnkeep.model.reports import Checkup, Finding, Problem, Pruned, Pruning, Redaction, SearchHit
 from turnkeep.model.usage import UsageFact, UsageTotal
+from turnkeep.model.workflow import WorkflowEvent, WorkflowInfo, WorkflowStep
 from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert, parse
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.files.handles import FileEdit
@@ -59,9 +62,11 @@ if TYPE_CHECKING:
     from turnkeep.interchange.exporting import export_session
     from turnkeep.interchange.importing import import_sessions
     from turnkeep.interchange.report import ImportReport
+    from turnkeep.sessions.state.workflows import WorkflowRun
 
 # Loaded on first use, to keep `import turnkeep` fast.
 _LAZY = {
+    "WorkflowRun": "sessions.state.workflows",
     "ImportReport": "interchange.report",
     "export_session": "interchange.exporting",
     "import_sessions": "interchange.importing",
@@ -73,10 +78,12 @@ __all__ = [
     "Control",
     "Damage",
     "Divergence",
+    "Drift",
     "File",
     "FileChange",
     "FileEdit",
     "Finding",
+    "FolderState",
     "Goal",
     "Grant",
     "History",
@@ -96,6 +103,7 @@ __all__ = [
     "Preferences",
     "Problem",
     "Progress",
+    "ProjectSnapshot",
     "Pruned",
     "Pruning",
     "Reasoning",
@@ -112,6 +120,7 @@ __all__ = [
     "SessionNotFound",
     "SessionReader",
     "SharedContext",
+    "StepFailed",
     "StorageError",
     "Store",
     "Text",
@@ -122,6 +131,10 @@ __all__ = [
     "Usage",
     "UsageFact",
     "UsageTotal",
+    "WorkflowEvent",
+    "WorkflowInfo",
+    "WorkflowRun",
+    "WorkflowStep",
     "check",
     "convert",
     "export_session",

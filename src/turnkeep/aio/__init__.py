@@ -9,5 +9,16 @@ from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Reply, Session, SessionReader
 from turnkeep.aio.state import Control
 from turnkeep.aio.store import Store, open
+from turnkeep.aio.workflows import WorkflowRun
 
-__all__ = ["Control", "Reply", "Session", "SessionLog", "SessionReader", "Store", "off_loop", "open"]
+__all__ = [
+    "Control",
+    "Reply",
+    "Session",
+    "SessionLog",
+    "SessionReader",
+    "Store",
+    "WorkflowRun",
+    "off_loop",
+    "open",
+]

@@ -14,6 +14,7 @@ from turnkeep.sessions.state import (
     grants,
     inputs,
     preferences,
+    project,
     prompt_history,
     settings,
     todos,
@@ -122,6 +123,12 @@ class SessionUsage(UsageReport[usage.SessionUsage]):
     record = awaited(usage.SessionUsage.record)
 
 
+class Project(Twin[project.Project]):
+    capture = awaited(project.Project.capture)
+    snapshot = awaited(project.Project.snapshot)
+    drift = awaited(project.Project.drift)
+
+
 class Settings(Twin[settings.Settings]):
     get = awaited(settings.Settings.get)
     all = awaited(settings.Settings.all)
@@ -176,8 +183,15 @@ class ReadableState(SharedState[Readable]):
     def usage(self) -> SessionUsage:
         return SessionUsage(self.sync.usage)
 
+    @property
+    def project(self) -> Project:
+        return Project(self.sync.project)
+
 
 class StoreState(Twin[OfStore]):
+    relink = awaited(faces.StoreState.relink)
+    related_directories = awaited(faces.StoreState.related_directories)
+
     @property
     def usage(self) -> UsageReport[usage.UsageReport]:
         return UsageReport(self.sync.usage)

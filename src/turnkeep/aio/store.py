@@ -2,8 +2,9 @@
 
 import asyncio
 import functools
+import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self
 
 from turnkeep.aio.bridge import Opening, awaited, off_loop
@@ -11,8 +12,10 @@ from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Session, SessionReader, opened, opening
 from turnkeep.aio.state import Control, StoreState
 from turnkeep.aio.upkeep import Upkeep
+from turnkeep.aio.workflows import Workflows
 from turnkeep.model.errors import SessionBusy
 from turnkeep.sessions import session, store
+from turnkeep.sessions.state.hooks import Hook, checked_hook
 
 P = ParamSpec("P")
 
@@ -39,9 +42,21 @@ def _waiting(
 
     @functools.wraps(method)
     def twin(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> Opening[Session]:
-        return Opening(resume(self, args, kwargs))
+        return Opening(_with_hooks(self, resume(self, args, kwargs)))
 
     return twin
+
+
+async def _with_hooks(owner: "Store", resuming: Coroutine[Any, Any, Session]) -> Session:
+    resumed = await resuming
+    try:
+        for hook in owner.sync._open_sessions.resume_hooks.on_loop if resumed.sync._resumed else ():
+            if inspect.isawaitable(result := hook(resumed)):
+                await result
+    except BaseException:
+        await resumed.close()
+        raise
+    return resumed
 
 
 class Store(StoreState[store.Store], Upkeep):
@@ -70,6 +85,15 @@ class Store(StoreState[store.Store], Upkeep):
     def log(self, id: str, name: str) -> SessionLog:
         """For adapters: the messages and the entries called `name`, with writes that take no lease."""
         return SessionLog(self.sync.log(id, name), off_loop)
+
+    def on_resume(self, hook: Hook) -> Hook:
+        """Have `hook(session)` called, and awaited, on each resume, once recovery is complete."""
+        self.sync._open_sessions.resume_hooks.on_loop.append(checked_hook(hook, may_be_async=True))
+        return hook
+
+    @property
+    def workflows(self) -> Workflows:
+        return Workflows(self.sync.workflows)
 
     async def __aenter__(self) -> Self:
         return self

@@ -20,6 +20,9 @@ COMMANDS = {
     "fork": "branching:fork",
     "rewind": "branching:rewind",
     "web": "web:web",
+    "usage": "usage:usage",
+    "relink": "relinking:relink",
+    "prepare-storage": "preparing:prepare_storage",
 }
 
 

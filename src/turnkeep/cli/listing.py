@@ -7,6 +7,7 @@ import click
 from turnkeep import SessionInfo
 from turnkeep.cli.output import local_time, one_line, print_json
 from turnkeep.cli.stores import open_for_reading
+from turnkeep.sessions.state import relinking
 
 
 @click.command("list")
@@ -24,7 +25,8 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
       turnkeep list
       turnkeep list --all --limit 0 --json
     """
-    sessions = open_for_reading().sessions(None if everywhere else os.curdir, limit, subagents=subagents)
+    store = open_for_reading()
+    sessions = store.sessions(None if everywhere else os.curdir, limit, subagents=subagents)
     if as_json:
         print_json(sessions)
     elif sessions:
@@ -35,6 +37,8 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
         click.echo(
             f"No sessions in {one_line(os.getcwd())}. `turnkeep list --all` looks everywhere.", err=True
         )
+    if not sessions and not everywhere and (hint := relinking.hint(store._scope, os.curdir)):
+        click.echo(f"Hint: {one_line(hint)}.", err=True)
 
 
 def print_table(sessions: list[SessionInfo], *, directories: bool) -> None:

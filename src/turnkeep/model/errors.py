@@ -60,6 +60,12 @@ class OutcomeUnknown(TurnkeepError):
     code = "outcome_unknown"
 
 
+class StepFailed(TurnkeepError):
+    """A step of a workflow raised an exception, in this run of the script or an earlier one."""
+
+    code = "step_failed"
+
+
 class StorageError(TurnkeepError):
     """The database or the disk failed. `code` says how."""
 

@@ -13,6 +13,8 @@ from turnkeep.sessions.content import Content
 from turnkeep.sessions.files import restoring
 from turnkeep.sessions.forks import ForkPlan
 from turnkeep.sessions.session import Session
+from turnkeep.sessions.state import repository
+from turnkeep.sessions.state.hooks import ResumeHooks
 from turnkeep.sessions.view import Scope, View
 from turnkeep.sessions.writer import Writer
 from turnkeep.storage import catalog, leases
@@ -29,6 +31,7 @@ class OpenSessions:
     def __init__(self) -> None:
         self._by_log: dict[int, Session] = {}
         self._lock = threading.Lock()
+        self.resume_hooks = ResumeHooks()
 
     def add(self, session: Session) -> None:
         with self._lock:
@@ -67,6 +70,7 @@ class Leasing:
         self, new: NewSession, details: dict[str, Any] | None = None, *, raise_on_unknown: bool = False
     ) -> Session | None:
         """None if the id is taken."""
+        new.repository = repository.identity_of(new.directory) if new.directory else ""
 
         def insert(tx: Transaction, token: int) -> int:
             log = catalog.insert(tx, self._scope.namespace, new)

@@ -29,6 +29,7 @@ class Session(SessionReader, WritableState):
     """Get one from `Store.create` or `Store.resume`. It is safe to use from several threads."""
 
     files: Files
+    _resumed = False  # as opposed to created or forked
 
     def __init__(self, writer: Writer, fork: Fork, on_close: Callable[["Session"], None]) -> None:
         super().__init__(writer)

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
@@ -14,12 +14,13 @@ from turnkeep.sessions.leasing import Leasing, OpenSessions
 from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.session import Session
-from turnkeep.sessions.state import details
+from turnkeep.sessions.state import details, relinking
 from turnkeep.sessions.state.access import Unleased
 from turnkeep.sessions.state.checks import Directory as Directory
 from turnkeep.sessions.state.checks import normal_directory as normal_directory
 from turnkeep.sessions.state.entries import checked_key, kind_of
 from turnkeep.sessions.state.faces import Control, StoreState
+from turnkeep.sessions.state.hooks import Hook, checked_hook, run_hooks
 from turnkeep.sessions.upkeep.faces import Upkeep
 from turnkeep.sessions.view import Scope, View
 from turnkeep.storage import catalog, record_lookup
@@ -28,6 +29,9 @@ from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Durability, Settings
 from turnkeep.storage.migrate import Progress
 from turnkeep.storage.target import Target, open_database
+
+if TYPE_CHECKING:
+    from turnkeep.sessions.state.workflows import Workflows
 
 OnUnknown = Literal["tell", "raise"]
 
@@ -141,13 +145,30 @@ class Store(StoreState, Upkeep):
         wait = wait if wait == math.inf else _seconds(wait, "wait")
         while True:
             try:
-                return self._leasing.resume(id, wait=wait, takeover=takeover, raise_on_unknown=strict)
+                session = self._leasing.resume(id, wait=wait, takeover=takeover, raise_on_unknown=strict)
             except SessionNotFound as error:
                 if not create or error.code != SessionNotFound.code:
                     raise
+            else:
+                return run_hooks(self._open_sessions.resume_hooks, session)
             new = NewSession(id=id, directory=normal_directory(os.curdir))
-            if session := self._leasing.create(new, raise_on_unknown=strict):
-                return session
+            if created := self._leasing.create(new, raise_on_unknown=strict):
+                return created
+
+    def on_resume(self, hook: Hook) -> Hook:
+        """Have `hook(session)` called on each resume, once recovery is complete. It can be a decorator.
+
+        It holds for all namespaces. If it raises, the session is closed and `resume` raises that error.
+        """
+        self._open_sessions.resume_hooks.plain.append(checked_hook(hook, may_be_async=False))
+        return hook
+
+    @property
+    def workflows(self) -> "Workflows":
+        """Journals of scripts that orchestrate subagents."""
+        from turnkeep.sessions.state.workflows import Workflows
+
+        return Workflows(self)
 
     def resume_latest(
         self,
@@ -161,7 +182,8 @@ class Store(StoreState, Upkeep):
         for info in self.sessions(directory, limit=1):
             return self.resume(info.id, wait=wait, takeover=takeover, on_unknown=on_unknown)
         place = "this store" if directory is None else normal_directory(directory)
-        raise SessionNotFound(f"there is no session to resume in {place}; create one")
+        hint = None if directory is None else relinking.hint(self._scope, directory)
+        raise SessionNotFound(f"there is no session to resume in {place}; {hint or 'create one'}")
 
     def read(self, id: str) -> SessionReader:
         """The reading half of a session: no lease and no writes, safe beside a live writer."""
@@ -174,7 +196,7 @@ class Store(StoreState, Upkeep):
     def log(self, id: str, name: str) -> SessionLog:
         """For adapters: the messages and the entries called `name`, with writes that take no lease."""
         id = checked_id(id, "a session id")
-        return SessionLog(self._scope, id, name, None, lambda: self.resume(id).close())
+        return SessionLog(self._scope, id, name, None, lambda: self._leasing.resume(id).close())
 
     def find_entries(self, name: str, key: str = "") -> dict[str, Any]:
         """That entry of each session that has it, by session id, the last written session first."""

@@ -67,6 +67,7 @@ STATE_COLUMNS = (
     " THEN 1 ELSE 0 END, pending_inputs"
 )
 _STATE = f"SELECT {STATE_COLUMNS} FROM sessions"
+_TOUCH = "listed = 1, updated_at = greatest(updated_at, now_us())"
 _INFO = (
     "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, channel,"
     " workspace, trace, created_at, updated_at, pinned, archived_at, deleted_at, namespace FROM sessions"
@@ -165,11 +166,12 @@ def inherit(tx: Transaction, source: int, log: int, *kinds: str) -> None:
 
 def count_inputs(tx: Transaction, log: int, change: int) -> None:
     """A waiting input is content: the session is listed, so that a restart can find it."""
-    tx.run(
-        "UPDATE sessions SET pending_inputs = pending_inputs + ?, listed = 1,"
-        " updated_at = greatest(updated_at, now_us()) WHERE log = ?",
-        *(change, log),
-    )
+    tx.run(f"UPDATE sessions SET pending_inputs = pending_inputs + ?, {_TOUCH} WHERE log = ?", change, log)
+
+
+def touch(tx: Transaction, log: int) -> None:
+    """List the session, at the top."""
+    tx.run(f"UPDATE sessions SET {_TOUCH} WHERE log = ?", log)
 
 
 def _value(value: str | int) -> str | int:

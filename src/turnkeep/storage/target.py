@@ -30,6 +30,17 @@ def is_postgres(target: str) -> bool:
     return target.startswith(("postgresql://", "postgres://"))
 
 
+def label_of(target: str) -> str:
+    """A resolved target, safe to show."""
+    if not is_postgres(target):
+        return target
+    try:
+        from turnkeep.storage.postgres_url import PostgresUrl
+    except ImportError as error:
+        raise MissingExtra.needed_by("PostgreSQL", "postgres") from error
+    return PostgresUrl(target).label
+
+
 def open_database(
     target: Target, settings: Settings, progress: Callable[[Progress], None] | None = None
 ) -> Database:

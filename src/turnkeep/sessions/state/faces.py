@@ -1,11 +1,13 @@
 """Hangs the state objects on sessions, readers, controls and stores. Each is made when it is asked for."""
 
-from typing import Unpack
+import os
+from typing import TYPE_CHECKING, Unpack
 
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message
-from turnkeep.sessions.state import access, details, reminder
+from turnkeep.sessions.state import access, details, relinking, reminder
 from turnkeep.sessions.state.changes import Changes
+from turnkeep.sessions.state.checks import Directory
 from turnkeep.sessions.state.entries import Entries
 from turnkeep.sessions.state.goal import SessionGoal
 from turnkeep.sessions.state.grants import Grants
@@ -16,6 +18,9 @@ from turnkeep.sessions.state.settings import Settings
 from turnkeep.sessions.state.todos import Todos
 from turnkeep.sessions.state.usage import SessionUsage, UsageReport
 from turnkeep.sessions.view import Scope, View
+
+if TYPE_CHECKING:
+    from turnkeep.sessions.state.project import Project
 
 
 class SharedState:
@@ -62,6 +67,13 @@ class ReadableState(SharedState):
         """The tokens and time that this session has spent."""
         return SessionUsage(self._view)
 
+    @property
+    def project(self) -> "Project":
+        """The snapshot of the project at the start, and what has drifted from it."""
+        from turnkeep.sessions.state.project import Project
+
+        return Project(self._view)
+
 
 class Updatable:
     _view: View
@@ -105,6 +117,14 @@ class StoreState:
     def changes(self) -> Changes:
         """Tells when the list of sessions has changed."""
         return Changes(self._scope)
+
+    def relink(self, old: Directory, new: Directory) -> int:
+        """File a moved folder's sessions, settings and prompts under its new path. Counts the sessions."""
+        return relinking.relink(self._scope, old, new)
+
+    def related_directories(self, directory: Directory = os.curdir) -> dict[str, int]:
+        """The other directories, moved ones too, in which this one's git repository has sessions."""
+        return relinking.related(self._scope, directory)
 
 
 class Control(SharedState, Updatable):

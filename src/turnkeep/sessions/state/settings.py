@@ -6,6 +6,7 @@ from turnkeep.model.limits import checked_id
 from turnkeep.sessions.state import checks
 from turnkeep.sessions.state.checks import Directory
 from turnkeep.sessions.view import Scope
+from turnkeep.storage.database import Transaction
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 
 SETTING = "setting:"
@@ -38,5 +39,20 @@ class Settings:
         self._scope.db.write("setting", lambda tx: records.put_or_delete(tx, key, stored))
 
     def _records(self, directory: Directory | None) -> Records[Any]:
-        place = "" if directory is None else checks.normal_directory(directory)
-        return Records(self._scope.namespace, NAMESPACE_ITSELF, SETTING + place, object)
+        return _records(
+            self._scope.namespace, "" if directory is None else checks.normal_directory(directory)
+        )
+
+
+def move(tx: Transaction, namespace: str, old: str, new: str) -> None:
+    """Give one project's settings to another. One that the other has already stays where it is."""
+    source, target = _records(namespace, old), _records(namespace, new)
+    taken = dict(target.items(tx))
+    for key, value in source.items(tx):
+        if key not in taken:
+            target.put(tx, key, value)
+            source.delete(tx, key)
+
+
+def _records(namespace: str, directory: str) -> Records[Any]:
+    return Records(namespace, NAMESPACE_ITSELF, SETTING + directory, object)

@@ -1,0 +1,51 @@
+"""Where sessions are filed, and moving them when their folder has moved."""
+
+from collections.abc import Callable
+
+from turnkeep.storage import changes, codec
+from turnkeep.storage.codec import from_column, to_column
+from turnkeep.storage.database import Source, Transaction
+from turnkeep.storage.details import FOLDER
+
+
+def of_repository(source: Source, namespace: str, identity: str) -> dict[str, int]:
+    """How many listed sessions each directory has that shares a half of this identity, most first."""
+    remote, _, birth = identity.partition(":")
+    if not (remote or birth):
+        return {}
+    rows = source.query(
+        "SELECT directory, count(*) FROM sessions WHERE namespace = ?"
+        " AND (repository LIKE ? OR repository LIKE ?) AND listed = 1 AND parent_id = ''"
+        " AND deleted_at = 0 AND archived_at = 0 GROUP BY directory ORDER BY 2 DESC, 1",
+        *(namespace, f"{remote or '-'}:%", f"%:{birth or '-'}"),
+    )
+    return {from_column(directory): count for directory, count in rows}
+
+
+def relink(tx: Transaction, namespace: str, moved: Callable[[str], str | None]) -> int:
+    """Give each directory and folder the path that `moved` returns for it. Returns the number of sessions.
+
+    Each write names the old value and sets nothing else, so it cannot undo what another process did.
+    """
+    logs: set[int] = set()
+    for (old,) in tx.query("SELECT DISTINCT directory FROM sessions WHERE namespace = ?", namespace):
+        if (new := moved(from_column(old))) is not None:
+            sql = "UPDATE sessions SET directory = ? WHERE namespace = ? AND directory = ? RETURNING log"
+            logs.update(log for (log,) in tx.query(sql, to_column(new), namespace, old))
+    folders = tx.query(
+        "SELECT records.log, key, data FROM sessions JOIN records ON records.log = sessions.log"
+        " AND records.namespace = sessions.namespace AND records.kind = ?"
+        " WHERE sessions.namespace = ? AND has_details = 1",
+        *(FOLDER, namespace),
+    )
+    for log, key, data in folders:
+        if (new := moved(codec.unpack(data, str))) is not None:
+            tx.run(
+                "UPDATE records SET data = ?"
+                " WHERE log = ? AND namespace = ? AND kind = ? AND key = ? AND data = ?",
+                *(codec.pack(new), log, namespace, FOLDER, key, data),
+            )
+            logs.add(log)
+    if logs:
+        changes.announce(tx, namespace, min(logs))
+    return len(logs)
