@@ -149,6 +149,16 @@ def test_a_live_page_keeps_up_with_a_burst_and_follows_a_rewind(tab, viewer, ses
     expect(tab.locator(".prose").first).to_have_text("goes")
 
 
+def test_redacted_text_leaves_a_page_that_is_open(tab, viewer, store, session):
+    turn(session, "the password is wombat-4711", "noted")
+    turn(session, "thanks")
+    tab.goto(viewer.url("/session", id=session.id))
+    expect(tab.locator(".user").first).to_contain_text("wombat-4711")
+    store.redact("wombat-4711")
+    expect(tab.locator("body")).not_to_contain_text("wombat-4711")
+    expect(tab.locator(".user").first).to_contain_text("the password is")
+
+
 def test_an_empty_store_says_how_to_import_and_fills_by_itself(tab, tmp_path):
     with running_viewer(tmp_path / "new.db") as viewer:
         tab.goto(viewer.address)
