@@ -1,0 +1,261 @@
+"""One thread's checkpoints and pending writes, as entries of its session."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    writes_sort_key,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from langgraph.constants import START as INPUT
+
+from turnkeep import SessionLog
+from turnkeep.integrations._stores import digest, until_unchanged
+from turnkeep.integrations.langgraph import _large
+from turnkeep.integrations.langgraph._conversation import START, Conversation, Step
+from turnkeep.integrations.langgraph._values import Codec, tagged
+
+Record = dict[str, Any]
+
+NAME = "langgraph"
+MARKER = "thread"
+CHECKPOINTS = "c/"
+WRITES = "w/"
+
+
+def checkpoint_key(ns: str, id: str = "") -> str:
+    return f"{CHECKPOINTS}{ns and digest(ns)}/{id}"
+
+
+def writes_prefix(ns: str, id: str) -> str:
+    return f"{WRITES}{ns and digest(ns)}/{id}/"
+
+
+def config_of(thread_id: Any, ns: str, id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": id}}
+
+
+class Thread:
+    """Keeps the messages loaded for as long as nobody else writes to the session."""
+
+    def __init__(self, log: SessionLog, channel: str) -> None:
+        self.log, self._channel = log, channel
+        self._lock = threading.RLock()
+        self._version: str | None = None
+
+    def use(self, log: SessionLog) -> None:
+        """Write through this log from now on, as when a lease is taken or given up."""
+        with self._lock:
+            self.log = log
+            if self._version is not None:
+                self._conversation.log = log
+
+    def _catch_up(self) -> None:
+        if (version := self.log.version()) != self._version:
+            self._conversation = Conversation(self.log)
+            self._version = version
+            self._has: set[str] = set()  # entries known to be stored
+            self._last: Record | None = None
+
+    def _change(self, work: Callable[[str], str]) -> None:
+        """Run `work`, which writes against the version that it is given and returns the next."""
+
+        def attempt() -> None:
+            if self._version is None:
+                self._catch_up()
+            version, self._version = self._version, None  # memory is ahead of the store until it returns
+            self._version = work(version or "")
+
+        with self._lock:
+            until_unchanged(attempt)
+
+    def records(self, ns: str | None, id: str | None, before: str | None, limit: int | None) -> list[Record]:
+        """Checkpoints as they are stored, oldest first. With no `ns`, those of every namespace."""
+        if ns is None:
+            found = self.log.entries(CHECKPOINTS)
+        elif id:
+            found = self.log.get(checkpoint_key(ns, id))
+        else:
+            found = self.log.entries(
+                checkpoint_key(ns), before=before and checkpoint_key(ns, before), last=limit
+            )
+        return [r for r in found.values() if r["id"] == (id or r["id"]) and (not before or r["id"] < before)]
+
+    def decode(self, serde: SerializerProtocol, tree: Any) -> Any:
+        with self._lock:
+            self._catch_up()
+            return Codec(serde, self._conversation).decode(tree)
+
+    def tuple_of(self, serde: SerializerProtocol, record: Record) -> CheckpointTuple:
+        ns, id, parent = record["ns"], record["id"], record["parent"]
+        writes = [
+            [task, channel, tree]
+            for task, channel, tree in _in_order(self.log.entries(writes_prefix(ns, id)))
+        ]
+        values = list(_large.joined(self.log, record["values"]).items())
+        trees = [record["checkpoint"], record["metadata"], [list(pair) for pair in values], writes]
+        checkpoint, metadata, values, writes = self.decode(serde, trees)
+        return CheckpointTuple(
+            config_of(self.log.id, ns, id),
+            cast(Checkpoint, {**checkpoint, "id": id, "channel_values": dict(values)}),
+            metadata,
+            config_of(self.log.id, ns, parent) if parent else None,
+            [(task, channel, value) for task, channel, value in writes],
+        )
+
+    def put_writes(
+        self,
+        serde: SerializerProtocol,
+        ns: str,
+        id: str,
+        writes: Sequence[tuple[str, Any]],
+        task: str,
+        path: str,
+    ) -> None:
+        key = writes_prefix(ns, id) + task
+
+        def work(version: str) -> str:
+            codec = Codec(serde, self._conversation)
+            stored = self.log.get(key).get(key, {"writes": []})
+            by_index = {write[0]: write for write in stored["writes"]}
+            for position, (channel, value) in enumerate(writes):
+                index = WRITES_IDX_MAP.get(channel, position)
+                if index < 0 or index not in by_index:
+                    by_index[index] = [index, channel, codec.encode(value)]
+            record = {"task": task, "path": path or stored.get("path", ""), "writes": [*by_index.values()]}
+            return self.log.write(entries={key: record}, expect=version)[1]
+
+        self._change(work)
+
+    def put(
+        self,
+        serde: SerializerProtocol,
+        ns: str,
+        parent_id: str | None,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> None:
+        def work(version: str) -> str:
+            codec = Codec(serde, self._conversation)
+            parent = self._record(ns, parent_id)
+            entries: dict[str, Any] = {MARKER: True}
+            values: dict[str, Any] = {}
+            step = None if ns else self._step(codec, checkpoint, parent, values, entries)
+            for channel, value in checkpoint["channel_values"].items():
+                if channel in values:
+                    continue
+                if parent and channel not in new_versions and _is_unchanged(channel, parent, checkpoint):
+                    values[channel] = parent["values"][channel]
+                else:  # the input is left whole, to give up its messages once they are stored
+                    tree = codec.encode(value)
+                    values[channel] = tree if channel == INPUT else _large.split(tree, entries)
+            rest = {key: item for key, item in checkpoint.items() if key not in ("id", "channel_values")}
+            record = {
+                "ns": ns,
+                "id": checkpoint["id"],
+                "parent": parent_id,
+                "checkpoint": codec.encode(rest),
+                "metadata": codec.encode(metadata),
+                "values": values,
+                "tip": step.tip if step else START,
+            }
+            once = {key for key in entries if key == MARKER or key.startswith(_large.PREFIX)}
+            entries = {key: item for key, item in entries.items() if key not in self._has}
+            entries[checkpoint_key(ns, checkpoint["id"])] = record
+            if step:
+                version = self._conversation.write(step, entries, version)
+            else:
+                version = self.log.write(entries=entries, expect=version)[1]
+            self._has |= once
+            self._last = record
+            return version
+
+        self._change(work)
+
+    def _record(self, ns: str, id: str | None) -> Record | None:
+        if not id:
+            return None
+        if self._last and (self._last["ns"], self._last["id"]) == (ns, id):
+            return self._last
+        return next(iter(self.records(ns, id, None, 1)), None)
+
+    def _step(
+        self, codec: Codec, checkpoint: Checkpoint, parent: Record | None, values: Record, entries: Record
+    ) -> Step:
+        """Work out the new messages. Adds their channel to `values`, and what led to them to `entries`."""
+        value = checkpoint["channel_values"].get(self._channel)
+        messages = value.value if isinstance(value, _DeltaSnapshot) else value
+        writes = None
+        if type(messages) is list:
+            step, tree = self._conversation.follow(codec, messages)
+            values[self._channel] = (
+                _large.split(tree, entries) if messages is value else tagged("snapshot", tree)
+            )
+        else:
+            writes = self.log.entries(writes_prefix("", parent["id"])) if parent else {}
+            trees = [tree for _, channel, tree in _in_order(writes) if channel == self._channel]
+            written = [message for tree in trees for message in _as_messages(codec.decode(tree))]
+            step = self._conversation.extend(codec, parent["tip"] if parent else START, written)
+        if parent and step.added:
+            # The writes and the input that brought these messages need not hold them any more.
+            earlier = self.log.entries(writes_prefix("", parent["id"])) if writes is None else dict(writes)
+            if INPUT in parent["values"]:
+                earlier[checkpoint_key("", parent["id"])] = parent
+            entries |= {key: new for key, old in earlier.items() if (new := codec.shared(old)) != old}
+        return step
+
+    def remove(self, choose: Callable[[list[Record]], list[Record]]) -> None:
+        """Remove the chosen checkpoints, their writes, and the values that no other one needs."""
+
+        def work(version: str) -> str:
+            records = self.records(None, None, None, None)
+            if not (gone := {checkpoint_key(r["ns"], r["id"]): r for r in choose(records)}):
+                return version
+            used: set[str] = set()
+            for record in records:
+                if checkpoint_key(record["ns"], record["id"]) not in gone:
+                    _large.joined(self.log, record["values"], used)
+            keys = [*gone, *(self.log.entries(_large.PREFIX).keys() - used)]
+            for record in gone.values():
+                keys += self.log.entries(writes_prefix(record["ns"], record["id"]))
+            self._has, self._last = set(), None
+            return self.log.write(entries=dict.fromkeys(keys), expect=version)[1]
+
+        self._change(work)
+
+
+def _is_unchanged(channel: str, parent: Record, checkpoint: Checkpoint) -> bool:
+    version = checkpoint["channel_versions"].get(channel)
+    return (
+        version is not None
+        and channel in parent["values"]
+        and parent["checkpoint"]["channel_versions"].get(channel) == version
+    )
+
+
+def _in_order(records: dict[str, Record]) -> Iterator[tuple[str, str, Any]]:
+    """The task, channel and value of each write, in the order in which a step applies them."""
+    writes = [
+        (writes_sort_key(record["path"], record["task"], index), record["task"], channel, tree)
+        for record in records.values()
+        for index, channel, tree in record["writes"]
+    ]
+    return (write[1:] for write in sorted(writes, key=lambda write: write[0]))
+
+
+def _as_messages(value: Any) -> list[BaseMessage]:
+    """A channel of this name need not hold messages at all."""
+    with suppress(ValueError, TypeError, KeyError, NotImplementedError):
+        return convert_to_messages(value if isinstance(value, list) else [value])
+    return []

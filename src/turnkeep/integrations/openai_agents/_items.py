@@ -1,0 +1,59 @@
+"""Responses items in and out of a session."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from agents import SessionSettings
+
+import turnkeep
+from turnkeep import InvalidInput, LimitExceeded, Message, Opaque, SessionLog
+
+NAME = "openai-agents"
+FORMAT = "openai-responses"
+
+Item = Any
+
+
+def add(log: SessionLog, items: Sequence[Item], **options: Any) -> list[Message]:
+    try:
+        return log.write(items, FORMAT, **options)[0]
+    except LimitExceeded:
+        raise
+    except InvalidInput:
+        if not isinstance(items, list | tuple):
+            raise
+        return log.write([_parsed(item) for item in items], **options)[0]
+
+
+def _parsed(item: Item) -> Message:
+    """An item that makes no sense as a Responses item is kept whole."""
+    try:
+        return turnkeep.parse([item], FORMAT)[0]
+    except InvalidInput:
+        if not isinstance(item, dict):
+            raise
+        return Message("user", [Opaque({"item": item})], format=FORMAT, synthetic=True)
+
+
+def limit_of(limit: int | None, settings: SessionSettings | None) -> int | None:
+    """A negative limit is none, as in the SDK's own sessions."""
+    if limit is None and settings is not None:
+        limit = settings.limit
+    return None if limit is None or limit < 0 else limit
+
+
+def newest(items: list[Item], limit: int | None) -> list[Item]:
+    return items if limit is None else items[max(len(items) - limit, 0) :]
+
+
+def pop(log: SessionLog, session: turnkeep.Session) -> Item | None:
+    """A reply that was recorded whole, outside this SDK, can be several items. Only the last one goes."""
+    while context := log.context():
+        items = log.items(FORMAT, last=1)
+        if len(items) > 1:
+            add(log, items[:-1], replacing=context[-1].id)
+        else:
+            session.pop()
+        if items:
+            return items[-1]
+    return None

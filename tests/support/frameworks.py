@@ -1,0 +1,56 @@
+"""What the tests of all adapters share."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import turnkeep
+from tests.support.children import running_python
+
+UNKNOWN = turnkeep.missing_result(turnkeep.ToolCall("", "", status="unknown"))
+SECRET = "sk-very-secret-0123456789"
+
+
+def note_effect(folder, name):
+    with open(Path(folder) / "effects", "a") as file:
+        file.write(name + "\n")
+
+
+def effects(folder):
+    path = Path(folder) / "effects"
+    return sorted(path.read_text().split()) if path.exists() else []
+
+
+def statuses(store, id):
+    try:
+        messages = store.read(id).transcript()
+    except turnkeep.SessionNotFound:
+        return {}
+    return {call.name: call.status for message in messages for call in message.tool_calls}
+
+
+def kill_when(ready, code, *arguments, while_alive=lambda: None):
+    """Run `code` in a child process, and kill it as soon as `ready()`."""
+    with running_python(code, *arguments) as child:
+        deadline = time.monotonic() + 100
+        while not ready():
+            assert child.poll() is None and time.monotonic() < deadline
+            time.sleep(0.02)
+        while_alive()
+        os.kill(child.pid, signal.SIGKILL)
+
+
+def assert_portable(store, id, *texts):
+    """The session is listed and searchable, and goes on through the plain API on other providers."""
+    assert id in [info.id for info in store.sessions()]
+    assert id in [hit.session_id for hit in store.search(texts[0])]
+    with store.resume(id) as session:
+        session.add_user("And then?")
+        for format in ("anthropic", "openai-chat", "gemini"):
+            messages = session.history(format).messages
+            assert turnkeep.check(messages, format) == []
+            assert [text for text in texts if text not in json.dumps(messages)] == []
+        with session.reply(session.history("anthropic")) as reply:
+            reply.write("That is all.")
