@@ -1,0 +1,52 @@
+"""Tells which of two stores has changed since the last copy, from a note that each copy leaves behind."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from turnkeep.storage.codec import Damaged
+from turnkeep.storage.database import Source, Transaction
+from turnkeep.storage.migrate import LEDGER
+from turnkeep.storage.records import NAMESPACE_ITSELF, Records
+
+RECEIVED = "received"
+Changed = Literal["neither", "source", "target", "both"]
+
+
+class _Received(Struct, array_like=True):
+    digest: bytes
+    origin: int
+
+
+def identity(source: Source) -> int:
+    """The microsecond at which a store was made, which stays the same when its file or server moves."""
+    return int(source.query(f"SELECT applied_at FROM {LEDGER} WHERE version = 1")[0][0])
+
+
+class CopyHistory:
+    def __init__(self, source: Source, target: Source, origin: int, namespace: str, key: str) -> None:
+        self._source, self._target, self._origin, self._key = source, target, origin, key
+        self._records = Records(namespace, NAMESPACE_ITSELF, RECEIVED, _Received)
+
+    def changed(self, in_source: bytes, in_target: bytes) -> Changed:
+        """Compare two digests. With no common past on record, both count as changed."""
+        if in_source == in_target:
+            return "neither"
+        there, here = self._received(self._target), self._received(self._source)
+        # What came from a third store is not this source's to replace.
+        if there == _Received(in_target, self._origin):
+            return "source"
+        if there and there.digest == in_source:
+            return "target"
+        if here and here.digest == in_target:
+            return "source"
+        return "target" if here and here.digest == in_source else "both"
+
+    def _received(self, store: Source) -> _Received | None:
+        try:
+            return self._records.get(store, self._key)
+        except Damaged:
+            return None  # which can only lead to a reported conflict
+
+    def note(self, tx: Transaction, digest: bytes) -> None:
+        self._records.put(tx, self._key, _Received(digest, self._origin))

@@ -1,0 +1,141 @@
+"""The rows that belong to one owner, in a form that is the same in every database."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from turnkeep.model.errors import StorageError
+from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
+from turnkeep.storage.log import MAX_NUMBER, position
+from turnkeep.storage.migrate import LEDGER
+
+# The tables whose rows belong to a log, and the columns that order them within it.
+LOG_TABLES = {
+    "sessions": (),
+    "entries": ("position",),
+    "deltas": ("position",),
+    "jumps": ("position",),
+    "marks": ("name", "number"),
+    "blob_uses": ("digest",),
+    "records": ("namespace", "kind", "key"),
+    "usage": ("key",),
+}
+COPIED_TABLES = {*LOG_TABLES, "logs", "blobs"}
+# The search index is built again in the target. The others are about one database, not its sessions.
+UNCOPIED_TABLES = {"search_index", "unindexed", "receipts", LEDGER}
+
+_LOCAL_COLUMNS = {"sessions": ("token", "holder", "expires_at"), "logs": ("parent",)}
+_PAYLOADS_A_PAGE, _ROWS_A_PAGE = 64, 2000
+
+Columns = dict[str, list[str]]
+
+
+def columns_in(db: Database) -> Columns:
+    """The columns to copy, by table. Asking the database means that a new one is never left out."""
+    if db.dialect == "sqlite":
+        sql = "SELECT name FROM pragma_table_info(?)"
+    else:
+        sql = "SELECT attname FROM pg_attribute WHERE attrelid = ?::regclass AND attnum > 0 AND atttypid <> 0"
+    return {
+        table: sorted({name for (name,) in db.query(sql, table)} - {"log", *_LOCAL_COLUMNS.get(table, ())})
+        for table in COPIED_TABLES
+    }
+
+
+class Rows(NamedTuple):
+    """What one log has in one table. Positions lose the log's id on the way out, and gain it going in."""
+
+    table: str
+    columns: list[str]
+    log: int
+    namespace: str
+    kind: str | None = None  # only the records of this kind
+
+    def _where(self) -> tuple[str, list[Any]]:
+        if "position" in self.columns:
+            return "position BETWEEN ? AND ?", [position(self.log, 0), position(self.log, MAX_NUMBER)]
+        equal: dict[str, Any] = {"log": self.log}
+        if "namespace" in self.columns:
+            equal["namespace"] = self.namespace
+        if self.kind is not None:
+            equal["kind"] = self.kind
+        return " AND ".join(f"{column} = ?" for column in equal), list(equal.values())
+
+    def pages(self, source: Source) -> Iterator[list[Row]]:
+        where, params = self._where()
+        select = f"SELECT {', '.join(self.columns)} FROM {self.table} WHERE {where}"
+        keys = [key for key in LOG_TABLES.get(self.table, ()) if f"{key} = ?" not in where]
+        limit = _PAYLOADS_A_PAGE if "data" in self.columns else _ROWS_A_PAGE
+        order = f" ORDER BY {', '.join(keys)} LIMIT {limit}" if keys else ""
+        page = source.query(select + order, *params)
+        while page:
+            yield self._moved(page, -position(self.log, 0))
+            if len(page) < limit:
+                return
+            last = [page[-1][self.columns.index(key)] for key in keys]
+            if keys == ["position"]:  # one lower bound, or SQLite may walk the index from the looser one
+                page = source.query(select + order, last[0] + 1, params[1])
+            else:
+                after = f" AND ({', '.join(keys)}) > ({placeholders(keys)})"
+                page = source.query(select + after + order, *params, *last)
+
+    def insert(self, tx: Transaction, page: list[Row], on_conflict: str = "") -> None:
+        names = self.columns
+        if "position" in names:
+            page = self._moved(page, position(self.log, 0))
+        else:
+            names, page = [*names, "log"], [(*row, self.log) for row in page]
+        sql = f"INSERT INTO {self.table} ({', '.join(names)}) VALUES ({placeholders(names)}) {on_conflict}"
+        tx.run_many(sql, page)
+
+    def delete(self, tx: Transaction) -> None:
+        where, params = self._where()
+        tx.run(f"DELETE FROM {self.table} WHERE {where}", *params)
+
+    def _moved(self, page: list[Row], offset: int) -> list[Row]:
+        if "position" not in self.columns:
+            return page
+        at = self.columns.index("position")
+        return [(*row[:at], row[at] + offset, *row[at + 1 :]) for row in page]
+
+
+class Digest:
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add(self, table: str, page: list[Row]) -> None:
+        for row in page:
+            self._hash.update(msgspec.msgpack.encode((table, row)))
+
+    def value(self) -> bytes:
+        return self._hash.digest()
+
+
+def digest_of(source: Source, tables: list[Rows]) -> bytes:
+    digest = Digest()
+    for rows in tables:
+        for page in rows.pages(source):
+            digest.add(rows.table, page)
+    return digest.value()
+
+
+def transfer(source: Source, originals: list[Rows], tx: Transaction, log: int, label: str) -> bytes:
+    """Insert the rows as those of `log`, read them back, and return their digest."""
+    digest = Digest()
+    copies = [rows._replace(log=log) for rows in originals]
+    for original, copy in zip(originals, copies, strict=True):
+        for page in original.pages(source):
+            digest.add(original.table, page)
+            copy.insert(tx, page)
+    if digest_of(tx, copies) != digest.value():
+        raise mismatch(label)
+    return digest.value()
+
+
+def mismatch(label: str) -> StorageError:
+    return StorageError(
+        f"{label}: what was read back differs from the source; run `turnkeep doctor` on both stores",
+        code="copy_mismatch",
+    )

@@ -1,0 +1,115 @@
+"""Copies every log of a store, then what belongs to its namespaces, and checks that all has arrived."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from turnkeep.storage.codec import from_column
+from turnkeep.storage.copying import history
+from turnkeep.storage.copying.logs import ORIGINALS, LogCopier, Original, Outcome, Refused
+from turnkeep.storage.copying.rows import Digest, Rows, columns_in, digest_of, mismatch, transfer
+from turnkeep.storage.database import Conflict, Database, Source, Transaction
+from turnkeep.storage.failures import failure
+from turnkeep.storage.migrate import LEDGER, known_migrations
+from turnkeep.storage.records import NAMESPACE_ITSELF
+
+OnProgress = Callable[[int, int], None]
+
+_LOGS_A_PAGE = 500
+# Counters and locks, which mean something only in their own database.
+_LOCAL_KINDS = ("changes", "prompt_lock", history.RECEIVED)
+
+
+class Skipped(NamedTuple):
+    namespace: str
+    name: str
+    reason: str
+
+
+class CopyReport(Struct):
+    sessions: Counter[Outcome] = field(default_factory=Counter)
+    refused: list[Skipped] = []  # sessions that stay as they were in the target
+    merged: list[Skipped] = []  # kinds of namespace records for which the target's values won
+
+
+def copy_store(
+    source: Database, target: Database, namespace: str | None = None, progress: OnProgress | None = None
+) -> CopyReport:
+    """Copy `source` as it is at this instant: one namespace, or all. Nothing is written to it."""
+    for db in (source, target):
+        if db.query(f"SELECT count(*) FROM {LEDGER}")[0][0] > len(known_migrations(db.dialect)):
+            raise failure("schema_too_new", db.label, "this store may hold things that a copy would miss")
+    return source.snapshot(lambda view: _Copy(view, target, namespace).run(progress or (lambda *_: None)))
+
+
+class _Copy:
+    def __init__(self, source: Source, target: Database, namespace: str | None) -> None:
+        self._source, self._target = source, target
+        self._origin, self._columns = history.identity(source), columns_in(target)
+        self._only = [] if namespace is None else [namespace]
+        self._report = CopyReport()
+
+    def _in_namespace(self, column: str = "namespace") -> str:
+        return f"{column} = ?" if self._only else "true"
+
+    def run(self, progress: OnProgress) -> CopyReport:
+        [(total,)] = self._source.query(
+            f"SELECT count(*) FROM logs WHERE {self._in_namespace()}", *self._only
+        )
+        copier = LogCopier(self._source, self._origin, self._target, self._columns)
+        arrived = set()
+        progress(0, total)
+        for done, original in enumerate(self._originals(), 1):
+            try:
+                outcome = copier.copy(original)
+            except (Refused, Conflict) as refusal:
+                reason = str(refusal) or "it was pruned in the target during the copy"
+                name = "(a pruned session's history)" if original.id is None else from_column(original.id)
+                self._report.refused.append(Skipped(from_column(original.namespace), name, reason))
+            else:
+                arrived.add(original.uid)
+                if original.id is not None:
+                    self._report.sessions[outcome] += 1
+            progress(done, total)
+        sql = f"SELECT DISTINCT namespace, kind FROM records WHERE log = ? AND {self._in_namespace()}"
+        for namespace, kind in sorted(self._source.query(sql, NAMESPACE_ITSELF, *self._only)):
+            if kind not in _LOCAL_KINDS:
+                self._copy_records(
+                    Rows("records", self._columns["records"], NAMESPACE_ITSELF, namespace, kind)
+                )
+        # Each log was read back before its commit. This shows that the commits have held.
+        if arrived - {uid for (uid,) in self._target.query("SELECT uid FROM logs")}:
+            raise mismatch(self._target.label)
+        return self._report
+
+    def _originals(self) -> Iterator[Original]:
+        sql = f"{ORIGINALS} WHERE l.log > ? AND {self._in_namespace('l.namespace')} ORDER BY l.log LIMIT ?"
+        after = 0
+        while page := self._source.query(sql, after, *self._only, _LOGS_A_PAGE):
+            yield from (Original(*row) for row in page)
+            after = page[-1][0]
+
+    def _copy_records(self, rows: Rows) -> None:
+        """One kind of a namespace's records, such as a project's settings."""
+        wanted, nothing = digest_of(self._source, [rows]), Digest().value()
+
+        def work(tx: Transaction) -> bool:
+            past = history.CopyHistory(self._source, tx, self._origin, rows.namespace, f"kind {rows.kind}")
+            found = digest_of(tx, [rows])
+            changed = past.changed(wanted, found)
+            if changed == "source" or (changed == "both" and found == nothing):
+                rows.delete(tx)
+                past.note(tx, transfer(self._source, [rows], tx, rows.log, self._target.label))
+            elif changed == "both":
+                for page in rows.pages(self._source):
+                    rows.insert(tx, page, "ON CONFLICT DO NOTHING")
+                return True
+            return False
+
+        if self._target.write("copy", work):
+            reason = "both stores have their own, so only the keys that the target lacked were added"
+            self._report.merged.append(
+                Skipped(from_column(rows.namespace), from_column(rows.kind or ""), reason)
+            )
