@@ -29,9 +29,19 @@ class Handle(NamedTuple):
 Opener = Callable[[str, str, bool], AbstractContextManager[Handle]]
 
 
+def _warm_up(store: Any, target: str) -> None:
+    """A worker's pooled connection is not new to the server. The peers, too, first read something else."""
+    if "://" in target:
+        session = finish(store.resume("warm-up", create=True))
+        finish(session.add_user("Hello.", key="once"))
+        finish(session.history("anthropic", model=MODEL))
+        finish(session.close())
+
+
 @contextmanager
 def turnkeep_sync(target: str, id: str, writing: bool) -> Iterator[Handle]:
     with turnkeep.open(target) as store:
+        _warm_up(store, target)
         session = store.create(id) if writing else None
         yield Handle(
             lambda message: session.append([message], format="anthropic"),
@@ -45,6 +55,7 @@ def turnkeep_aio(target: str, id: str, writing: bool) -> Iterator[Handle]:
         return (await (await store.resume(id)).history("anthropic", model=MODEL)).messages
 
     store = finish(turnkeep.aio.open(target))
+    _warm_up(store, target)
     session = finish(store.create(id)) if writing else None
     yield Handle(lambda message: session.append([message], format="anthropic"), load)
     finish(store.close())
@@ -121,6 +132,7 @@ def _langgraph_saver(target: str) -> Iterator[Any]:
         from langgraph.checkpoint.sqlite import SqliteSaver as Saver
     with Saver.from_conn_string(target) as saver:
         saver.setup()
+        saver.get({"configurable": {"thread_id": "warm-up"}})
         yield saver
 
 

@@ -8,11 +8,12 @@ import psycopg
 
 import turnkeep
 from benchmarks import report, stores
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, finish
 from benchmarks.race import race
 from tests.support.postgres import Cluster, find_program
 
 OURS, PEER = "turnkeep", "openai-agents SQLAlchemySession (asyncpg)"
+_MESSAGES_A_VACUUM = 100
 
 
 def run(bench: Bench) -> None:
@@ -35,10 +36,11 @@ def run(bench: Bench) -> None:
             PEER: stores.sqlalchemy_session,
         }
         append, resume, size = race_here(contestants, bench.sessions)
-        report.note("Sizes are of tables and indexes after a plain VACUUM, as autovacuum would leave them.")
+        report.note("Tables and indexes after a burst of seconds, in which autovacuum has had no turn.")
         report.target("append, faster by mean", append[PEER].mean / append[OURS].mean, at_least=1.5)
         report.target("resume, faster by p50", resume[PEER].p50 / resume[OURS].p50, at_least=1.5)
-        report.target("space, smaller", size[PEER] / size[OURS], at_least=1)
+        report.target("space before any vacuum, smaller", size[PEER] / size[OURS])
+        _space(bench, {name: contestants[name] for name in (OURS, PEER)}, new_database)
         _round_trips(bench, new_database())
 
         length = bench.scaled(300, 40)
@@ -54,9 +56,36 @@ def run(bench: Bench) -> None:
 
 def _size(url: str) -> int:
     with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute("VACUUM")
         [(size,)] = connection.execute("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
     return int(size)
+
+
+def _space(bench: Bench, contestants: dict[str, stores.Opener], new_database: Callable[[], str]) -> None:
+    """Real sessions last hours, so autovacuum, which wakes each minute, lets deleted rows' room be reused."""
+    first, more = {}, {}
+    for name, opener in contestants.items():
+        url, sizes = new_database(), []
+        with psycopg.connect(url, autocommit=True) as connection:
+            for copy in "ab":
+                for index, messages in enumerate(bench.sessions):
+                    with opener(url, f"{copy}{index}", True) as handle:
+                        for count, message in enumerate(messages, 1):
+                            finish(handle.append(message))
+                            if count % _MESSAGES_A_VACUUM == 0:
+                                _vacuum_what_is_due(connection)
+                sizes.append(_size(url))
+        first[name], more[name] = sizes[0], sizes[1] - sizes[0]
+    report.sizes(f"Size with a plain VACUUM every {_MESSAGES_A_VACUUM} messages", first)
+    report.sizes("... and what the same sessions add a second time", more)
+    report.target("space, smaller", first[PEER] / first[OURS], at_least=1)
+    report.target("growth, smaller", more[PEER] / more[OURS], at_least=1)
+
+
+def _vacuum_what_is_due(connection: psycopg.Connection) -> None:
+    """Like autovacuum, this passes over tiny tables. Its own counters would lag behind such a quick run."""
+    due = "SELECT relid::regclass::text FROM pg_stat_user_tables WHERE pg_relation_size(relid) > 8192"
+    for (table,) in connection.execute(due).fetchall():
+        connection.execute(f"VACUUM {table}")
 
 
 def _round_trips(bench: Bench, url: str) -> None:
