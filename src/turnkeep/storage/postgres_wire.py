@@ -4,6 +4,7 @@ Values are bound on the client. That makes a write one round trip, leaves no pre
 setting for a transaction pooler to trip over, and means that a worker frozen in mid-append holds no lock.
 """
 
+import re
 import selectors
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -21,6 +22,7 @@ from turnkeep.storage.database import Row
 CONNECTION_LOST = "08006"
 _MESSAGE_STATEMENTS = 500
 _MESSAGE_BYTES = 16 * 2**20
+_READS_PAYLOADS = re.compile(r"SELECT [\w, ]*\bdata\b[\w, ]* FROM (entries|blobs) ")
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -158,6 +160,9 @@ class Batch:
         self.run(f"WITH touched AS ({sql}{returning}) SELECT require(count(*)) FROM touched", *params)
 
     def query(self, sql: str, *params: Any) -> list[Row]:
+        if _READS_PAYLOADS.match(sql):
+            # The one way to get raw bytes from such a message. As hex they would take three times as long.
+            sql = f"DECLARE payloads BINARY CURSOR FOR {sql}; FETCH ALL payloads; CLOSE payloads"
         self.run(sql, *params)
         return self._send_early()
 
