@@ -133,9 +133,8 @@ def test_no_acknowledged_write_is_lost_or_doubled_and_no_writers_interleave(clus
     assert max(Counter(result[:2] for result in results.elements()).values()) == 1
     assert max(Counter(facts["ran"]).values()) == 1
     counts = {kind: len(facts[kind]) for kind in ("message", "result")}
-    print(
-        f"{ROUNDS} rounds, acknowledged: {counts}, errors: {dict(Counter(code for (code,) in facts['error']))}"
-    )
+    errors = Counter(code for (code,) in facts["error"])
+    print(f"{ROUNDS} rounds, acknowledged: {counts}, errors: {dict(errors)}")
 
 
 def _tenure(message):

@@ -44,8 +44,8 @@ def test_a_frozen_worker_loses_its_session_and_cannot_write_when_it_wakes(store,
 
 def test_a_worker_frozen_inside_a_transaction_loses_its_locks(store, target):
     freeze_once = (
-        "import os, signal; stops = [signal.SIGCONT, signal.SIGSTOP]; session._writer.write('test', lambda tx:"
-        " (tx.query('SELECT 1'), print('locked'), os.kill(os.getpid(), stops.pop())))"
+        "import os, signal; stops = [signal.SIGCONT, signal.SIGSTOP]; session._writer.write('test',"
+        " lambda tx: (tx.query('SELECT 1'), print('locked'), os.kill(os.getpid(), stops.pop())))"
     )
     with running_python(HOLDER, target, 1) as child:
         assert child.stdout.readline() == "ready\n"

@@ -105,7 +105,7 @@ def test_a_write_to_a_server_that_is_down_is_known_to_have_failed(far, proxy, ca
 def test_a_server_that_stops_answering_does_not_hang_the_caller(proxied, proxy):
     with turnkeep.open(proxied, timeout=0) as store:
         proxy.silent = True
-        with pytest.raises(StorageError, match="does not answer|timeout"):
+        with pytest.raises(StorageError, match=r"does not answer|timeout"):
             store.sessions()
 
 

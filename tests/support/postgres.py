@@ -25,7 +25,7 @@ def unprivileged():
 
 
 class Cluster:
-    def __init__(self, *, fsync=False):
+    def __init__(self, *, fsync=False, replica_of=None):
         self.folder = tempfile.mkdtemp(prefix="turnkeep-pg-")
         if unprivileged():
             shutil.chown(self.folder, "nobody")
@@ -36,7 +36,11 @@ class Cluster:
             f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
             f" -c max_connections=200 -c fsync={'on' if fsync else 'off'}"
         )
-        self._run("initdb", "-U", "turnkeep", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        if replica_of:
+            self._run("pg_basebackup", "-d", replica_of.url, "-R", "--checkpoint=fast", "--no-sync")
+            os.chmod(self.data, 0o700)
+        else:
+            self._run("initdb", "-U", "turnkeep", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
 
     def _run(self, program, *arguments, check=True):
         command = [find_program(program), "-D", self.data, *arguments]
@@ -49,6 +53,9 @@ class Cluster:
 
     def stop(self, mode="immediate"):
         self._run("pg_ctl", "stop", "-w", "-m", mode)
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "-w")
 
     def __enter__(self):
         self.start()

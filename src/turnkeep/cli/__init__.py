@@ -19,6 +19,7 @@ COMMANDS = {
     "export": "exporting:export",
     "fork": "branching:fork",
     "rewind": "branching:rewind",
+    "copy": "copying:copy",
     "web": "web:web",
     "usage": "usage:usage",
     "relink": "relinking:relink",
