@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import turnkeep
 from tests.support.spending import opening_event, spend
-from tests.support.turns import texts, turn
+from tests.support.turns import ask_for_tools, texts, turn
 from turnkeep import Todo
 
 STATUS_AFTER = {"pause": "paused", "resume": "active", "complete": "complete"}
@@ -115,3 +115,15 @@ def test_a_reminder_is_stored_once_for_the_model_alone(store, session):
     assert texts(resumed) == ["hi", "hello", "go on", "fine"]
     resumed.compact("so far")
     assert "ship it" in resumed.remind().text
+
+
+@pytest.mark.parametrize("format", ["anthropic", "openai-chat", "openai-responses", "gemini", "bedrock"])
+def test_a_reminder_between_a_call_and_its_result_spoils_neither(session, format):
+    session.goal.set("ship it")
+    session.add_user("go")
+    [call] = ask_for_tools(session, "ls")
+    session.remind()
+    session.run_tool(call, lambda: "app.py")
+    history = session.history(format, tools=[{"name": "ls", "input_schema": {"type": "object"}}])
+    assert turnkeep.check(history.request, format) == []
+    assert str(history.messages).index("app.py") < str(history.messages).index("ship it")

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import threading
 
@@ -130,3 +131,21 @@ def test_another_clone_and_a_worktree_are_the_same_repository(store, tmp_path):
     for folder in (clone, tmp_path / "tree"):
         assert store.related_directories(folder) == {str(shop): 1}
     assert store.related_directories(tmp_path) == {}
+
+
+def test_a_file_that_was_only_touched_is_no_drift_but_a_change_in_a_cut_diff_is(store, tmp_path, monkeypatch):
+    shop = make_repository(tmp_path / "shop")
+    project = store.create(directory=shop).project
+    project.capture()
+    project.snapshot()
+    index = (shop / ".git/index").read_bytes()
+    os.utime(shop / "app.py", (1, 1))
+    assert project.drift() == []
+    assert (shop / ".git/index").read_bytes() == index
+
+    monkeypatch.setattr(git_module, "MAX_DIFF_BYTES", 41)
+    diffs = set()
+    for ending in "ab":
+        (shop / "app.py").write_text("x" * 1000 + ending)
+        diffs.add(project.drift()[0].now)
+    assert len(diffs) == 2 and all(len(diff) < 200 for diff in diffs)

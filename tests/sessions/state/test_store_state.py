@@ -4,6 +4,7 @@ import pytest
 
 import turnkeep
 from tests.support.turns import turn
+from turnkeep.testing import Fault, inject
 
 
 def test_a_projects_setting_hides_the_users(store, tmp_path):
@@ -64,3 +65,22 @@ def test_waiting_ends_when_another_connection_writes(open_store, session):
     writer.start()
     assert changes.wait(version, timeout=30) != version
     writer.join()
+
+
+def test_state_adds_no_read_to_a_clean_resume_and_no_statement_to_an_append(store, monkeypatch):
+    for id in ("bare", "full"):
+        with store.create(id) as session:
+            turn(session, "hi")
+    with store.resume("full") as session:
+        session.update(summary="s", metadata={"k": 1})
+        session.goal.set("ship")
+        session.grants.allow_all()
+        session.inputs.cancel(session.inputs.admit("x").id)
+    reads, query, statements = [], store._db.query, []
+    monkeypatch.setattr(store._db, "query", lambda sql, *params: reads.append(sql) or query(sql, *params))
+    for id in ("bare", "full"):
+        with store.resume(id) as session, inject(counter := Fault("db.append.statement", skip=1000)):
+            session.add_user("more")
+        statements.append(counter.seen)
+    assert statements[0] == statements[1] > 0
+    assert not [sql for sql in reads if "records" in sql or "usage" in sql or "marks" in sql]

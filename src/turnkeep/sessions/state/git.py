@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from turnkeep.model.project import FolderState
-from turnkeep.sessions.state.repository import without_credentials
+from turnkeep.sessions.state.repository import git_folder, without_credentials
 
 MAX_DIFF_BYTES = 2**20
 _TIMEOUT_SECONDS = 10
@@ -51,7 +51,8 @@ def state_of(folder: str) -> FolderState:
     try:
         remotes = _git(folder, "remote")
         if remotes is None:
-            return FolderState(path=folder)
+            refused = git_folder(folder) is not None  # as it does one that another user owns
+            return FolderState(path=folder, error="git refused to read the repository" if refused else None)
         names = remotes.split()
         url = names and _git(folder, "config", f"remote.{'origin' if 'origin' in names else names[0]}.url")
         head = _git(folder, "rev-parse", "--quiet", "--verify", "HEAD")
@@ -85,7 +86,7 @@ def _git(folder: str, *arguments: str) -> str | None:
         )
         output.seek(0)
         text = output.read(MAX_DIFF_BYTES).decode(errors="replace")
-        if output.read(1):  # the digest lets drift show in what was cut
+        if output.peek(1):  # the digest lets drift show in what was cut
             text += (
                 f"\n[Cut off; the rest has the digest {hashlib.file_digest(output, 'sha256').hexdigest()}]"
             )

@@ -11,13 +11,13 @@ _READ_LIMIT = 2**16
 
 
 def identity_of(directory: str) -> str:
-    """ "<remote>:<birth>", two digests of which either may be empty; or "" outside a repository."""
+    """Two digests, "<remote>:<birth>", of which one may be empty. Outside a repository, no text."""
     return _identity(directory, time.monotonic() // _REMEMBER_SECONDS)
 
 
 @lru_cache(maxsize=256)
 def _identity(directory: str, _period: float) -> str:
-    if (git := _git_folder(directory)) is None:
+    if (git := git_folder(directory)) is None:
         return ""
     remote = _remote_in(_text(git, "config"))
     # The first line of the reflog tells a repository with no remote from every other.
@@ -25,7 +25,7 @@ def _identity(directory: str, _period: float) -> str:
     return f"{_digest(_place_of(remote))}:{_digest(birth)}" if remote or birth else ""
 
 
-def _git_folder(directory: str) -> str | None:
+def git_folder(directory: str) -> str | None:
     while not os.path.exists(git := os.path.join(directory, ".git")):
         if (parent := os.path.dirname(directory)) == directory:
             return None
