@@ -124,6 +124,7 @@ def test_a_reminder_between_a_call_and_its_result_spoils_neither(session, format
     [call] = ask_for_tools(session, "ls")
     session.remind()
     session.run_tool(call, lambda: "app.py")
-    history = session.history(format, tools=[{"name": "ls", "input_schema": {"type": "object"}}])
-    assert turnkeep.check(history.request, format) == []
+    tools = [{"name": "ls", "input_schema": {"type": "object"}}]
+    history = session.history(format, tools=tools)
+    assert turnkeep.check(history.messages, format, tools=tools) == []
     assert str(history.messages).index("app.py") < str(history.messages).index("ship it")

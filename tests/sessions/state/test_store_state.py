@@ -84,3 +84,35 @@ def test_state_adds_no_read_to_a_clean_resume_and_no_statement_to_an_append(stor
         statements.append(counter.seen)
     assert statements[0] == statements[1] > 0
     assert not [sql for sql in reads if "records" in sql or "usage" in sql or "marks" in sql]
+
+
+def test_redaction_reaches_all_state_and_leaves_it_usable(store, session):
+    secret = "sk-live-4242424242"
+    text = f"use {secret} here"
+    session.update(title=text, summary=text, metadata={"note": text})
+    session.inputs.admit(text, "i")
+    session.inputs.cancel(session.inputs.admit(text).id, text)
+    session.preferences.set_draft(text)
+    session.preferences.flush()
+    session.todos.set([text])
+    session.goal.set(text)
+    session.entries.put("n", "k", {"value": text})
+    session.project.capture(buffers={".env": text})
+    session.project.snapshot()
+    store.settings.set("k", text)
+    store.prompts.add(text)
+    with store.workflows.run("r", text) as run:
+        run.step("echo", str, text)
+        assert session.goal.get().objective == session.todos.get()[0].content == text
+        run.step("redact", lambda _: bool(store.redact(secret)), text)
+    session.goal.pause()
+
+    with store.workflows.run("r", text) as run:
+        replayed = run.step("echo", pytest.fail, text)
+    found = [
+        *(session.info(), session.inputs.pending(), session.inputs.settled(), session.preferences.get()),
+        *(session.todos.get(), session.goal.get(), session.entries.items("n"), session.project.snapshot()),
+        *(store.settings.all(), store.prompts.recent(), session.remind(), session.inputs.promote("i")),
+        *(replayed, store.workflows.get("r")),
+    ]
+    assert [each for each in found if secret in repr(each) or "use " not in repr(each)] == []

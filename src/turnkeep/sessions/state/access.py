@@ -33,6 +33,13 @@ def write(view: View, name: str, work: Callable[[Transaction], T]) -> T:
         ) from None
 
 
+def current_note(view: View, name: str, type: type[T]) -> T | None:
+    """Unlike `View.note`, never a copy from before a redaction, which a change would write back."""
+    with view.lock:
+        view.refresh()
+        return view.note(name, type)
+
+
 def leased(view: View) -> Writer:
     if not isinstance(view, Writer):
         raise InvalidState(

@@ -19,10 +19,6 @@ class StoredGoal(Struct, frozen=True):
     time_budget: float | None = None
 
 
-def current(view: View) -> StoredGoal | None:
-    return view.note(GOAL_NOTE, StoredGoal)
-
-
 def charge(tx: Transaction, view: View, goal_id: str, tokens: int, seconds: float) -> None:
     counters = view.records(SPENT, object)
     if tokens:

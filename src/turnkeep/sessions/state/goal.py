@@ -32,7 +32,7 @@ class SessionGoal:
         self._view = view
 
     def get(self) -> Goal | None:
-        stored = budget.current(self._view)
+        stored = self._stored()
         return None if stored is None else self._shown(stored)
 
     def set(
@@ -64,7 +64,7 @@ class SessionGoal:
 
     def _change(self, id: str | None, **changes: Any) -> Goal:
         with access.leased(self._view).lock:
-            old = budget.current(self._view)
+            old = self._stored()
             if old is None:
                 raise InvalidState(f"session {self._view.id!r} has no goal; set one first", code="no_goal")
             if id not in (None, old.id):
@@ -74,6 +74,9 @@ class SessionGoal:
                     raise InvalidState("the goal is complete; set a new one", code="goal_complete")
                 self._save(new)
             return self._shown(new)
+
+    def _stored(self) -> StoredGoal | None:
+        return access.current_note(self._view, GOAL_NOTE, StoredGoal)
 
     def _save(self, goal: StoredGoal | None) -> None:
         access.leased(self._view).commit("goal", [noted(GOAL_NOTE, goal, now_ms())])

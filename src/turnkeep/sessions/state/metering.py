@@ -137,7 +137,7 @@ def _ended(view: View, begun: UsageFact, reply: Message, if_cut_short: UsageStat
 
 def goal_to_charge(view: View) -> str | None:
     try:
-        goal = budget.current(view)
+        goal = view.note(budget.GOAL_NOTE, budget.StoredGoal)
     except Damaged as error:  # which must not cost the reply
         view.report([Damage(0, 0, f"the goal, which is not being charged: {error.reason}")])
         return None

@@ -26,7 +26,7 @@ class Todos:
         self._view = view
 
     def get(self) -> list[Todo]:
-        return self._view.note(TODOS_NOTE, list[Todo]) or []
+        return access.current_note(self._view, TODOS_NOTE, list[Todo]) or []
 
     def set(self, todos: Sequence[Todo | Mapping[str, Any] | str]) -> list[Todo]:
         """Replace the whole list. An item is a `Todo`, a dict of its fields, or just its content."""

@@ -73,7 +73,9 @@ class WorkflowJournal:
 
     def set_status(self, status: RunStatus) -> None:
         def work(tx: Transaction) -> None:
-            self.writer.records(_RUN, _Run).put(tx, "", replace(self._run, status=status))
+            runs = self.writer.records(_RUN, _Run)
+            # The stored input stands, for it may have been redacted.
+            runs.put(tx, "", replace(runs.get(tx) or self._run, status=status))
             catalog.touch(tx, self.writer.state.log)
 
         self._log(f"run_{status}", None, work)
@@ -157,10 +159,15 @@ class WorkflowJournal:
                 self._log(type, data, lambda tx: done.put(tx, key, True))
 
     def _put(self, old: Node, **changes: Any) -> Node:
+        key = old.step.key
+
+        def store(tx: Transaction) -> None:
+            input = (self._nodes.get(tx, key) or old).step.input  # as in `set_status`
+            self._nodes.put(tx, key, replace(node, step=replace(node.step, input=input)), node.order)
+
         with self.writer.lock:
             node = Node(replace(old.step, **changes), old.digest, self._serial + 1)
-            key = node.step.key
-            self._log(f"step_{node.step.status}", key, lambda tx: self._nodes.put(tx, key, node, node.order))
+            self._log(f"step_{node.step.status}", key, store)
             return node
 
     def _log(self, type: str, data: Any, also: Callable[[Transaction], None]) -> None:
