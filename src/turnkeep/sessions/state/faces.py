@@ -13,14 +13,14 @@ from turnkeep.sessions.view import Scope, View
 
 if TYPE_CHECKING:
     from turnkeep.sessions.state.changes import Changes
-    from turnkeep.sessions.state.usage import SessionUsage, UsageReport
-    from turnkeep.sessions.state.todos import Todos
-    from turnkeep.sessions.state.grants import Grants
     from turnkeep.sessions.state.goal import SessionGoal
-    from turnkeep.sessions.state.settings import Settings
+    from turnkeep.sessions.state.grants import Grants
     from turnkeep.sessions.state.preferences import SessionPreferences
-    from turnkeep.sessions.state.prompt_history import PromptHistory
     from turnkeep.sessions.state.project import Project
+    from turnkeep.sessions.state.prompt_history import PromptHistory
+    from turnkeep.sessions.state.settings import Settings
+    from turnkeep.sessions.state.todos import Todos
+    from turnkeep.sessions.state.usage import SessionUsage, UsageReport
 
 
 class SharedState:
