@@ -9,3 +9,7 @@ class Upkeep:
     redact = awaited(faces.Upkeep.redact)
     delete = awaited(faces.Upkeep.delete)
     restore = awaited(faces.Upkeep.restore)
+    prune = awaited(faces.Upkeep.prune)
+    backup = awaited(faces.Upkeep.backup)
+    doctor = awaited(faces.Upkeep.doctor)
+    salvage = awaited(faces.Upkeep.salvage)

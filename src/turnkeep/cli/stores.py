@@ -1,5 +1,6 @@
 """Opens the store that the command line names, and finds sessions and messages by a prefix."""
 
+import os
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 import turnkeep
 from turnkeep import InvalidInput, NotFound, SessionNotFound, SessionReader, Store
 from turnkeep.storage import catalog
+from turnkeep.storage.target import MEMORY, is_postgres, resolve_target
 
 _CANDIDATES_SHOWN = 8
 
@@ -21,6 +23,13 @@ def open_store(**options: Any) -> Store:
     """The store, to be closed when the command ends."""
     root = click.get_current_context().find_root()
     return root.with_resource(turnkeep.open(target(), namespace=root.params["namespace"], **options))
+
+
+def open_existing() -> Store:
+    """For changing what a store holds: a mistyped path is an error, not a new store."""
+    if not is_postgres(path := resolve_target(target())) and path != MEMORY and not os.path.exists(path):
+        raise NotFound(f"there is no store at {path}; check --db and TURNKEEP_DB")
+    return open_store()
 
 
 def open_for_reading() -> Store:

@@ -121,11 +121,11 @@ def merge(db: Database) -> None:
         db.write("index", lambda tx: tx.run(sql), durable=False)
 
 
-def positions(db: Database, log: int) -> list[int]:
+def positions(db: Database, source: Source, log: int) -> list[int]:
     """The positions of a log that the index holds."""
     key = _KEY[db.dialect]
     sql = f"SELECT {key} FROM search_index WHERE {key} BETWEEN ? AND ?"
-    return [at for (at,) in db.query(sql, position(log, 0), position(log, MAX_NUMBER))]
+    return [at for (at,) in source.query(sql, position(log, 0), position(log, MAX_NUMBER))]
 
 
 def candidates(

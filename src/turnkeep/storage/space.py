@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 from turnkeep.model.errors import StorageError
-from turnkeep.storage import search_index
+from turnkeep.storage import disk, search_index
 from turnkeep.storage.database import Database
 
 if TYPE_CHECKING:
@@ -51,6 +51,20 @@ def wipe(db: Database) -> None:
 
     as_sqlite(db).using(vacuum)
     return _empty_wal(db)
+
+
+def write_compact_copy(db: Database, path: str) -> None:
+    """Fill an empty file from one read transaction, which holds up no writer. Free pages are left behind."""
+
+    def copy(connection: Any) -> None:
+        connection.run("PRAGMA query_only = 0")  # it would refuse, though only the other file is written
+        try:
+            connection.run("VACUUM INTO ?", path)
+        finally:
+            connection.run(f"PRAGMA query_only = {int(db.settings.read_only)}")
+
+    with disk.operation("write", path):
+        as_sqlite(db).using(copy)
 
 
 def _drop_free_pages(db: Database) -> None:

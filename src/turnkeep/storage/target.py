@@ -45,10 +45,11 @@ def open_database(
     target: Target, settings: Settings, progress: Callable[[Progress], None] | None = None
 ) -> Database:
     faults.load_environment()
-    return open_checked(lambda: _connect(resolve_target(target), settings), progress)
+    return open_checked(lambda: connect(resolve_target(target), settings), progress)
 
 
-def _connect(target: str, settings: Settings) -> Database:
+def connect(target: str, settings: Settings) -> Database:
+    """With no check of what the resolved target holds."""
     if not is_postgres(target):
         from turnkeep.storage.sqlite import SqliteDatabase
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from os import PathLike
+from typing import Literal, Unpack
 
-from turnkeep.model.reports import Redaction, SearchHit
+from turnkeep.model.errors import InvalidState
+from turnkeep.model.reports import Checkup, Pruning, Redaction, SearchHit
 from turnkeep.sessions.state.checks import Directory, normal_directory
+from turnkeep.sessions.upkeep.rules import PruneRules
 from turnkeep.sessions.view import Scope
 
 
@@ -59,3 +62,39 @@ class Upkeep:
         from turnkeep.sessions.upkeep import trash
 
         trash.restore(self._scope, id)
+
+    def prune(self, *, dry_run: bool = False, **rules: Unpack[PruneRules]) -> Pruning:
+        """Destroy sessions and usage facts by these rules, and give the space back. `dry_run` only reports.
+
+        The ages `older_than`, `trash`, `empty` and `usage` are timedeltas; `max_bytes` bounds what stays.
+        Pinned and live sessions are spared, and so is whatever a fork still needs.
+        """
+        from turnkeep.sessions.upkeep.pruning import Plan
+
+        plan = Plan(self._scope, rules)
+        return plan.preview() if dry_run else plan.run()
+
+    def backup(self, path: str | PathLike[str]) -> Checkup:
+        """Write the store as it is at this instant to a new SQLite file, and verify it. Writers carry on."""
+        from turnkeep.sessions.upkeep.backup import backup
+
+        return backup(self._scope.db, self._only_namespace(), path)
+
+    def doctor(self, *, repair: bool = False) -> Checkup:
+        """Check the database and every session. `repair` rebuilds what is derived, and no more."""
+        from turnkeep.sessions.upkeep.doctor import Doctor
+
+        doctor = Doctor(self._scope.db, self._only_namespace())
+        return doctor.repair() if repair else doctor.check()
+
+    def salvage(self, path: str | PathLike[str]) -> Checkup:
+        """Write all that can be read of a damaged store to a new SQLite file, and report what was lost."""
+        from turnkeep.sessions.upkeep.salvage import salvage
+
+        if self._only_namespace() is not None:
+            raise InvalidState("salvage takes in every tenant; open the store with no namespace")
+        return salvage(self._scope.db, path)
+
+    def _only_namespace(self) -> str | None:
+        """None for a store that was opened with no namespace, which may look after the whole database."""
+        return None if self._owns_database and not self._scope.namespace else self._scope.namespace

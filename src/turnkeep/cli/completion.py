@@ -1,0 +1,58 @@
+"""`turnkeep completion`, and the completion of session ids."""
+
+from contextlib import suppress
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+import turnkeep
+from turnkeep.cli.output import one_line
+from turnkeep.storage import catalog
+
+_OFFERED = 100
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script that completes commands, options and session ids.
+
+    \b
+    Examples:
+      echo 'eval "$(turnkeep completion bash)"' >> ~/.bashrc
+      echo 'eval "$(turnkeep completion zsh)"' >> ~/.zshrc
+      turnkeep completion fish > ~/.config/fish/completions/turnkeep.fish
+    """
+    kind = get_completion_class(shell)
+    assert kind is not None
+    click.echo(
+        kind(click.get_current_context().find_root().command, {}, "turnkeep", "_TURNKEEP_COMPLETE").source()
+    )
+
+
+def complete_ids_of(command: click.Command) -> None:
+    for parameter in command.params:
+        if parameter.name in ("id", "ids", "session", "resume"):
+            parameter.shell_complete = _session_ids  # type: ignore[method-assign]
+
+
+def _session_ids(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+    """A store that cannot be opened just offers nothing: an error here would land in the prompt."""
+    options = ctx.find_root().params
+    with (
+        suppress(turnkeep.TurnkeepError),
+        turnkeep.open(
+            options["db"], namespace=options["namespace"] or "", read_only=True, timeout=1
+        ) as store,
+    ):
+        if incomplete:
+            ids = catalog.ids_starting_with(store._db, store._scope.namespace, incomplete, _OFFERED)
+            sessions = [store.read(id).info() for id in ids]
+        else:
+            sessions = store.sessions(limit=_OFFERED)
+        return [
+            CompletionItem(info.id, help=one_line(info.title or "", 60))
+            for info in sessions
+            if one_line(info.id) == info.id
+        ]
+    return []

@@ -1,0 +1,124 @@
+"""`turnkeep doctor` and `turnkeep backup`."""
+
+import os
+from contextlib import closing
+
+import click
+import msgspec
+
+from turnkeep import Checkup, Problem
+from turnkeep.cli import stores
+from turnkeep.cli.output import one_line, print_json
+from turnkeep.cli.quantities import counted, size_in_words
+from turnkeep.sessions.upkeep.doctor import Doctor
+from turnkeep.sessions.upkeep.salvage import salvage
+from turnkeep.storage.codec import to_column
+from turnkeep.storage.database import Settings
+from turnkeep.storage.target import connect, resolve_target
+
+_PROBLEMS_SHOWN = 20
+
+
+@click.command()
+@click.argument("file", type=click.Path())
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
+def backup(file: str, as_json: bool) -> None:
+    """Write the store, as it is at this instant, to a new SQLite FILE, and verify it. Writers carry on.
+
+    It holds every namespace, unless --namespace names one. To restore, open it with --db.
+
+    \b
+    Example:
+      turnkeep backup ~/backups/turnkeep-$(date +%F).db
+    """
+    checkup = stores.open_store(read_only=True).backup(file)
+    path = resolve_target(file)
+    if as_json:
+        print_json({"path": path, "sessions": checkup.sessions, "bytes": os.path.getsize(path)})
+    else:
+        size = size_in_words(os.path.getsize(path))
+        click.echo(
+            one_line(f"Backed up and verified {counted(checkup.sessions, 'session')} ({size}): {path}")
+        )
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="Rebuild what is derived, or salvage a damaged store.")
+@click.option(
+    "--into", type=click.Path(), metavar="FILE", help="Where a salvage goes. Default: STORE.salvaged"
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
+def doctor(repair: bool, into: str | None, as_json: bool) -> int:
+    """Check the store, and resume every session as a dry run. Without --repair, nothing changes.
+
+    A damaged store is never repaired in place: --repair writes what can be read to a new file.
+
+    \b
+    Examples:
+      turnkeep doctor
+      turnkeep doctor --repair --into rescued.db
+    """
+    if into and not repair:
+        raise click.UsageError("--into goes with --repair")
+    target = resolve_target(stores.target())
+    namespace = to_column(click.get_current_context().find_root().params["namespace"]) or None
+    salvaged = None
+    # Not through `open`, which refuses the very stores that most need a look.
+    with closing(connect(target, Settings(read_only=True))) as db:
+        checkup = Doctor(db, namespace).check()
+        remedies = {problem.remedy for problem in checkup.problems}
+        if repair and "salvage" in remedies:
+            if namespace:
+                raise click.UsageError("a salvage takes in every tenant; leave out --namespace")
+            into = resolve_target(
+                into or (f"{target}.salvaged" if db.dialect == "sqlite" else "turnkeep.salvaged")
+            )
+            salvaged = salvage(db, into)
+    if repair and not salvaged and not any(problem.check == "ledger" for problem in checkup.problems):
+        checkup = stores.open_store().doctor(repair=True)
+    if as_json:
+        more = {"salvaged": salvaged and {"path": into, **_as_json(salvaged)}}
+        print_json(_as_json(checkup) | more)
+    else:
+        _print_checkup(checkup, repair)
+        if salvaged:
+            for problem in salvaged.problems:
+                click.echo(f"  {_described(problem)}")
+            sessions = counted(salvaged.sessions, "session")
+            click.echo(one_line(f"Salvaged {sessions} into {into}. The damaged store is unchanged."))
+            click.echo("Stop its writers, move it aside with its -wal and -shm files, and use the new one.")
+    return 0 if (salvaged or checkup).ok else 1
+
+
+def _as_json(checkup: Checkup) -> dict[str, object]:
+    return {"ok": checkup.ok, **msgspec.structs.asdict(checkup)}
+
+
+def _print_checkup(checkup: Checkup, repaired: bool) -> None:
+    for check in checkup.checks:
+        problems = [problem for problem in checkup.problems if problem.check == check]
+        is_bad = any(problem.is_error for problem in problems)
+        verdict, colour = (
+            ("FAILED", "red") if is_bad else ("warning", "yellow") if problems else ("ok", "green")
+        )
+        click.echo(f"{check:<12}{click.style(verdict, fg=colour)}")
+        for problem in problems[:_PROBLEMS_SHOWN]:
+            click.echo(f"  {_described(problem)}")
+        if len(problems) > _PROBLEMS_SHOWN:
+            click.echo(f"  … and {len(problems) - _PROBLEMS_SHOWN:,} more; --json lists them all")
+    for problem in checkup.repaired:
+        click.echo(f"Repaired: {_described(problem)}")
+    remedies = set() if repaired else {problem.remedy for problem in checkup.problems}
+    advice = ""
+    if "salvage" in remedies:
+        advice = " `turnkeep doctor --repair` salvages what can be read into a new store."
+    elif "repair" in remedies:
+        advice = " `turnkeep doctor --repair` mends that."
+    found = counted(len(checkup.problems), "problem")
+    click.echo(f"{counted(checkup.sessions, 'session')} checked, {found}.{advice}")
+
+
+def _described(problem: Problem) -> str:
+    return one_line(
+        f"session {problem.session_id}: {problem.message}" if problem.session_id else problem.message
+    )

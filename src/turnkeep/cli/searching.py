@@ -1,0 +1,90 @@
+"""`turnkeep search`."""
+
+import re
+import sys
+from typing import Any
+
+import click
+
+from turnkeep import SearchHit, StorageError, Store
+from turnkeep.cli.output import harmless, local_time, one_line, print_json
+from turnkeep.cli.quantities import MOMENT
+from turnkeep.cli.stores import open_for_reading, open_store, session_id
+from turnkeep.sessions.search import indexing
+
+# Fewer entries than this are read in a blink, and the store is left untouched.
+_WORTH_INDEXING = 2000
+
+
+class _QueryCommand(click.Command):
+    """A word such as -rf is text. One with two dashes is more likely a mistyped option."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = [f" {arg}" if re.match(r"-[^-]", arg) and arg != "-h" else arg for arg in args]
+        is_value = [before.startswith("--") and before != "--json" for before in ["", *args]]
+        return super().parse_args(
+            ctx, [arg if kept else word for arg, word, kept in zip(args, words, is_value, strict=False)]
+        )
+
+
+@click.command(cls=_QueryCommand)
+@click.argument("query", nargs=-1, required=True)
+@click.option("--directory", type=click.Path(), metavar="FOLDER", help="Only that folder's sessions.")
+@click.option("--session", metavar="ID", help="Only that session.")
+@click.option("--role", type=click.Choice(["user", "assistant", "tool", "system"]), help="Only that role.")
+@click.option("--tool", metavar="NAME", help="Only that tool's arguments and output.")
+@click.option("--since", type=MOMENT, help="A date such as 2026-03-01, or an age such as 7d.")
+@click.option("--until", type=MOMENT, help="Only what came before that date or age.")
+@click.option("--limit", type=click.IntRange(min=0), default=20, metavar="N", help="Default 20; 0: all.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+def search(query: tuple[str, ...], session: str | None, as_json: bool, **filters: Any) -> None:
+    """Find the messages that hold every word of QUERY, in all sessions, best first.
+
+    "Double quotes" make a phrase, and a final * a prefix. All other punctuation is text.
+
+    \b
+    Examples:
+      turnkeep search flaky login test
+      turnkeep search '"connection refused"' --tool bash --since 7d
+      turnkeep search 'migrat*' --directory . --json
+    """
+    store = _with_index(open_for_reading())
+    hits = store.search(" ".join(query), session=session and session_id(store, session), **filters)
+    if as_json:
+        print_json(hits)
+    elif hits:
+        click.echo("\n".join(map(_described, hits)), nl=False)
+    else:
+        click.echo("Nothing found. Every word must occur; end one with * to match its start.", err=True)
+
+
+def _with_index(store: Store) -> Store:
+    """Only a writable store can bring the index up to date."""
+    waiting = sum(
+        max(log.head - log.indexed, 0) for log in indexing.backlog(store._db, store._scope.namespace)
+    )
+    if waiting < _WORTH_INDEXING:
+        return store
+    try:
+        store = open_store()
+    except StorageError as error:
+        if error.code not in ("permission_denied", "schema_too_new"):
+            raise
+        return store
+    if sys.stderr.isatty():
+        click.echo(f"Indexing {waiting:,} new entries…", err=True)
+    return store
+
+
+def _described(hit: SearchHit) -> str:
+    who = f"{hit.role} ({hit.tool})" if hit.tool else hit.role
+    where = f"  {hit.message_id}  {local_time(hit.created_at)}  {who}" + (
+        "" if hit.active else "  [off branch]"
+    )
+    heading = click.style(one_line(hit.session_id), bold=True) + click.style(harmless(where), dim=True)
+    pieces, at = [], 0
+    for start, end in hit.highlights:
+        marked = click.style(harmless(hit.snippet[start:end]), fg="yellow", bold=True)
+        pieces += [harmless(hit.snippet[at:start]), marked]
+        at = end
+    return f"{heading}  {one_line(hit.title or '', 50)}\n  {''.join(pieces)}{harmless(hit.snippet[at:])}\n"
