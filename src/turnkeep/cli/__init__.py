@@ -15,15 +15,26 @@ COMMANDS = {
     "list": "listing:list_sessions",
     "show": "showing:show",
     "history": "showing:history",
+    "search": "searching:search",
     "import": "importing:import_",
     "export": "exporting:export",
     "fork": "branching:fork",
     "rewind": "branching:rewind",
+    "rename": "tidying:rename",
+    "pin": "tidying:pin",
+    "archive": "tidying:archive",
+    "delete": "tidying:delete",
+    "restore": "tidying:restore",
+    "redact": "redacting:redact",
+    "prune": "tidying:prune",
+    "backup": "health:backup",
+    "doctor": "health:doctor",
     "copy": "copying:copy",
     "web": "web:web",
     "usage": "usage:usage",
     "relink": "relinking:relink",
     "prepare-storage": "preparing:prepare_storage",
+    "completion": "completion:completion",
 }
 
 
@@ -36,6 +47,10 @@ class _LazyCommands(click.Group):
             return None
         module, _, function = COMMANDS[cmd_name].partition(":")
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+        if ctx.resilient_parsing:  # the shell is asking for completions
+            from turnkeep.cli.completion import complete_ids_of
+
+            complete_ids_of(command)
         return command
 
 

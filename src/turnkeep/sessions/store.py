@@ -22,6 +22,7 @@ from turnkeep.sessions.state.entries import checked_key, kind_of
 from turnkeep.sessions.state.faces import Control, StoreState
 from turnkeep.sessions.state.hooks import Hook, checked_hook, run_hooks
 from turnkeep.sessions.upkeep.faces import Upkeep
+from turnkeep.sessions.upkeep.rules import PruneRules, check_rules
 from turnkeep.sessions.view import Scope, View
 from turnkeep.storage import catalog, record_lookup
 from turnkeep.storage.catalog import NewSession
@@ -51,6 +52,7 @@ def open(
     keep_reasoning: bool = True,
     redact: Sequence[str] = (),
     redact_secrets: bool = False,
+    retention: PruneRules | None = None,
 ) -> "Store":
     """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
 
@@ -59,6 +61,7 @@ def open(
     loses its sessions after `lease_seconds`. Stream deltas are saved at most `delta_window` seconds late
     (default: 0 on SQLite, 0.05 on PostgreSQL). `keep_reasoning=False` keeps reasoning out of the store.
     The texts in `redact`, and with `redact_secrets` well-known kinds of secret, are replaced on write.
+    `retention` holds rules for `prune`, which are applied on opening, at most once a day.
     """
     if durability not in ("full", "process"):
         raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
@@ -66,6 +69,8 @@ def open(
         raise InvalidInput("lease_seconds must be above 0")
     _seconds(delta_window or 0, "delta_window")
     namespace = _namespace(namespace)
+    if retention is not None:
+        check_rules(retention)
     filter = None
     if redact or redact_secrets:
         from turnkeep.sessions.redaction.filters import write_filter
@@ -77,7 +82,16 @@ def open(
     db.filter = filter
     if delta_window is None:
         delta_window = POSTGRES_DELTA_WINDOW if db.dialect == "postgresql" else 0
-    return Store(Scope(db, namespace, delta_window, keep_reasoning), OpenSessions(), owns_database=True)
+    scope = Scope(db, namespace, delta_window, keep_reasoning)
+    if retention and not read_only:
+        from turnkeep.sessions.upkeep.pruning import apply_retention
+
+        try:
+            apply_retention(scope, retention)
+        except BaseException:
+            db.close()
+            raise
+    return Store(scope, OpenSessions(), owns_database=True)
 
 
 class Store(StoreState, Upkeep):

@@ -141,3 +141,14 @@ def test_a_failed_prune_and_another_tenants_destroy_nothing(store):
 def test_a_missing_or_doubtful_rule_is_refused(rules):
     with turnkeep.open(":memory:") as store, pytest.raises(InvalidInput):
         store.prune(**rules)
+
+
+def test_a_retention_policy_is_opt_in_and_runs_once_a_day(store, open_store):
+    make(store, "old", days_old=40)
+    assert left(open_store()) == left(open_store(read_only=True, retention={"older_than": MONTH})) == ["old"]
+    assert left(open_store(retention={"older_than": MONTH})) == []
+    make(store, "later", days_old=40)
+    assert left(open_store(retention={"older_than": MONTH})) == ["later"]
+    assert left(open_store(retention={"older_than": MONTH, "trash": MONTH})) == []
+    with pytest.raises(InvalidInput, match="older_than"):
+        open_store(retention={"days": 30})
