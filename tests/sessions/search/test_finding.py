@@ -140,6 +140,16 @@ def test_it_finds_what_was_just_written_and_what_lies_before_a_compaction(store,
     assert len(finder.search("resume")) == 1
 
 
+def test_the_summary_of_a_compaction_is_found_as_its_marker(store, session, finder):
+    turn(session, "ancient topic")
+    session.compact("We settled on exponential backoff.")
+    marker = session.transcript(markers=True)[-1]
+    session.clear_context()
+    [hit] = finder.search("backoff")
+    assert (hit.message_id, hit.role, hit.active) == (marker.id, "system", True)
+    assert store.doctor().problems == []
+
+
 def test_appends_never_touch_the_index_and_a_caught_up_search_writes_nothing(store, session):
     for number in range(300):
         session.add_user(f"prompt {number}")

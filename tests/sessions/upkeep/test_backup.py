@@ -53,7 +53,7 @@ def test_a_backup_overwrites_nothing_and_a_failed_one_leaves_nothing(store, fold
     store.backup(folder / "first")
     with pytest.raises(InvalidInput, match="never overwritten"):
         store.backup(folder / "first")
-    with inject(Fault("*.rename")), pytest.raises(StorageError):
+    with inject(Fault("rename")), pytest.raises(StorageError):
         store.backup(folder / "second")
     assert os.listdir(folder) == ["first"]
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from turnkeep.model.entries import number_of
+from turnkeep.history.transcript import shown
+from turnkeep.model.entries import Boundary, Entry, number_of
 from turnkeep.model.messages import File, Message, Text, ToolCall, ToolResult
 from turnkeep.model.values import from_json, printable
 from turnkeep.sessions.search import words
@@ -55,7 +56,7 @@ def period_tags(first_ms: int, last_ms: int) -> list[str]:
 
 
 def documents(log: Log, spans: Sequence[Span]) -> list[Document]:
-    """The messages within `spans` that a person can see."""
+    """The messages within `spans` that a person can see, and the summaries of compactions."""
     messages = _messages(log, spans)
     tools = {call.key: call.name for message in messages.values() for call in message.tool_calls}
     elsewhere = {
@@ -76,11 +77,18 @@ def documents(log: Log, spans: Sequence[Span]) -> list[Document]:
 
 def _messages(log: Log, spans: Sequence[Span]) -> dict[int, Message]:
     return {
-        number: entry
+        number: message
         for first, entries in log.read(spans)
         for number, entry in enumerate(entries, first)
-        if isinstance(entry, Message)
+        if (message := message_of(number, entry))
     }
+
+
+def message_of(number: int, entry: Entry) -> Message | None:
+    """A compaction appears as its marker in the transcript."""
+    if isinstance(entry, Boundary):
+        return shown(number, [entry], markers=True)[0]
+    return entry if isinstance(entry, Message) else None
 
 
 def passages_of(message: Message, tools: Mapping[str, str]) -> list[Passage]:

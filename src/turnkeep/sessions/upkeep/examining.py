@@ -10,7 +10,7 @@ from turnkeep.model.entries import Jump
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message
 from turnkeep.model.reports import Problem
-from turnkeep.sessions.search.passages import passages_of
+from turnkeep.sessions.search.passages import message_of, passages_of
 from turnkeep.storage import (
     appending,
     catalog,
@@ -126,10 +126,10 @@ class Examination:
                     self._derived.jumps.add((number, entry.to, entry.reason))
                 elif mark := appending.mark_of(entry):
                     self._derived.marks.add((number, mark))
-                if isinstance(entry, Message):
-                    self._has_messages = True
-                    if entry.audience != "model" and passages_of(entry, {}):
-                        self._searchable.add(number)
+                self._has_messages |= isinstance(entry, Message)
+                message = message_of(number, entry)
+                if message and message.audience != "model" and passages_of(message, {}):
+                    self._searchable.add(number)
         for found in self._log.damage:
             yield self._damage(
                 "checksums", f"entries {found.first} to {found.last} are damaged ({found.reason})"
