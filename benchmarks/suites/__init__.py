@@ -5,6 +5,7 @@ SUITES = {
     "core": "append, resume, size, deltas and start-up, beside SQLiteSession and the disk's floor",
     "peers": "append, resume and size, beside the stores that save a whole thread at each step",
     "branches": "whether fork and resume stay flat as a session grows",
+    "importing": "import beside json.loads, a second import, and a gigabyte beside a live writer",
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
     "viewer": "whether a page of a transcript stays as quick as the session grows",
 }

@@ -114,6 +114,17 @@ def test_a_cut_off_document_or_archive_keeps_its_start(store, tmp_path):
     assert texts(take(store, write(tmp_path / "b.gz", archive), damaged=True)) == TEXTS[:3]
 
 
+def test_a_trailing_comma_is_reported_and_costs_nothing(store, tmp_path):
+    document = DOCUMENT.replace(b'"1"', b'"1",').replace(b'"2"', b'"2,]"')
+    assert texts(take(store, write(tmp_path / "a.json", document), damaged=True)) == [*TEXTS[:3], "2,]"]
+    lines = b"\n".join([LINES[0], LINES[1][:-1] + b",}", *LINES[2:]])
+    assert texts(take(store, write(tmp_path / "b.jsonl", lines), damaged=True)) == TEXTS
+
+
+def test_records_gathered_into_an_array_read_the_same(store, tmp_path):
+    assert texts(take(store, write(tmp_path / "s.json", claude_chain(*TEXTS)))) == TEXTS
+
+
 def test_text_that_is_not_utf_8_is_kept_and_reported(store, tmp_path):
     path = write(tmp_path / "s.jsonl", jsonl(claude_chain("café", "1")).decode().encode("cp1252"))
     assert texts(take(store, path, damaged=True)) == ["café", "1"]

@@ -120,3 +120,10 @@ def test_a_resumed_sessions_file_goes_by_its_own_id(store, tmp_path):
     lines = [*claude_chain("one", "1"), claude_line("n", "u1", "user", "two", sessionId=id)]
     session = take(store, write(tmp_path / f"{id}.jsonl", lines))
     assert (session.id, texts(session)) == (id, ["one", "1", "two"])
+
+
+def test_a_second_root_is_an_edited_first_prompt_unless_nothing_is_linked(store, tmp_path):
+    lines = [*claude_chain("one", "1"), claude_line("x", None, "user", "other")]
+    assert texts(take(store, write(tmp_path / "a.jsonl", lines))) == ["other"]
+    unlinked = [line | {"parentUuid": None, "sessionId": "flat"} for line in lines]
+    assert texts(take(store, write(tmp_path / "b.jsonl", unlinked))) == ["one", "1", "other"]

@@ -70,3 +70,7 @@ def test_replies_keep_reasoning_images_usage_and_interruptions(store, tmp_path):
     assert (reply.usage.input_tokens, result.parts[0].content[0].media_type) == (431, "image/png")
     assert (aborted.interrupted, aborted.tool_calls[0].status) == (True, "unknown")
     assert "secret" in command.text and "secret" not in str(request)
+
+
+def test_a_record_ahead_of_the_header_is_no_damage(store, tmp_path):
+    assert take(store, write(tmp_path / "s.jsonl", [{"type": "title"}, HEADER, *TWO_TURNS])).id == "pi"

@@ -211,7 +211,7 @@ def _separated(item: Json, format: str) -> tuple[Json, Json]:
     rest = {} if format == "openai-responses" and "type" in item else rest_of(item, _PROVIDER_KEYS)
     native = rest_of(item, rest)
     if "role" in item:
-        native["role"] = _ROLES.get(role := item["role"].lower(), role)
+        native["role"] = _ROLES.get(role := item["role"].strip().lower(), role)
     if ids := as_array(rest.get("tool_call_ids")):
         native["tool_call_id"] = ids[0]
     return native, rest

@@ -37,7 +37,7 @@ _NOT_TYPED = re.compile(
     r"|task-notification|system-reminder|user-prompt-submit-hook|teammate-message)\b)"
 )
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_ENVELOPE = frozenset({"type", "message", "parentUuid", "sessionId", "timestamp", "isSidechain", "agentId"})
+_ENVELOPE = ("type", "message", "parentUuid", "sessionId", "timestamp", "isSidechain", "agentId")
 _REPLY = frozenset({"type", "role", "content", "model", "stop_reason", "usage"})
 # Repeated on every line, so kept only where they change.
 _SETTINGS = ("cwd", "version", "gitBranch", "userType", "entrypoint", "slug")
@@ -133,9 +133,10 @@ class _Thread:
         self._held: set[str] = set()
         self._billed: dict[str, Usage] = {}
         self._caveats: set[str] = set()
-        self._settings: Json = {}
+        self._settings: list[object] = []
         self._titles: list[Json] = []
         self._keep_from = 0
+        self._has_links = False
 
     def is_left_by(self, record: Json) -> bool:
         """Whether `record` starts another conversation in the same file."""
@@ -201,11 +202,13 @@ class _Thread:
         if parent in self._caveats:  # some releases hang every local command off the first such notice
             return None
         if parent and (parent in self._ends or parent in self._held):
+            self._has_links = True
             return parent
         if record.get("subtype") == "compact_boundary" or "parentUuid" not in record:
             return None
         if not parent:
-            return "" if record.get("type") in ("user", "assistant") or not self._starts else None
+            # A second root is an edited first prompt, unless whoever wrote the file links nothing.
+            return "" if record.get("type") == "user" and self._has_links else None
         self._draft.keep(report_gap(self._source, line, parent, at_start=not (self._ends or self._held)))
         return None
 
@@ -264,25 +267,23 @@ class _Thread:
             message.synthetic, message.audience = True, "model"
             if "Caveat:" in message.text[:40]:
                 self._caveats.add(uuid)
-        elif message.parts and all(isinstance(p, Text) and _NOT_TYPED.match(p.text) for p in message.parts):
+        elif message.role == "user" and all(
+            isinstance(p, Text) and _NOT_TYPED.match(p.text) for p in message.parts
+        ):
             message.synthetic = True
         self._starts[uuid] = self._draft.add(message)
 
     def _describe(self, message: Message, record: Json) -> Json:
         message.time_ms = as_time(record.get("timestamp"))
-        message.metadata = rest = rest_of(record, _ENVELOPE)
-        for key in _SETTINGS:
-            if key in rest:
-                if self._settings.get(key) == rest[key]:
-                    del rest[key]
-                else:
-                    self._settings[key] = rest[key]
-        return rest
+        settings = list(map(record.get, _SETTINGS))
+        message.metadata = rest_of(record, _ENVELOPE + _SETTINGS if settings == self._settings else _ENVELOPE)
+        self._settings = settings
+        return message.metadata
 
 
 def _answered_calls(message: Json) -> list[object]:
-    blocks = map(as_object, as_array(message.get("content")))
-    return [block.get("tool_use_id") for block in blocks if block.get("type") == "tool_result"]
+    blocks = as_array(message.get("content"))
+    return [block["tool_use_id"] for block in blocks if type(block) is dict and "tool_use_id" in block]
 
 
 def _queued_prompt(record: Json) -> Any:

@@ -153,6 +153,8 @@ class _Rollout:
             }
         elif isinstance(output := item.get("output"), dict):
             item = {**item, "output": as_text(output.get("content")) or to_json(output)}
+        elif item["type"] == "function_call" and isinstance(item.get("arguments"), dict):
+            item = {**item, "arguments": to_json(item["arguments"])}
         message = native_message(item, "openai-responses")
         message.time_ms = time_ms
         if message.role == "assistant":

@@ -200,6 +200,7 @@ class Draft:
         if self._stored_position != self.position and not self.is_older_copy and not self._aside:
             self._jump_here()
         self._on_growth(self)
+        del self._on_growth  # a cycle, which would keep all of this in memory
 
     def _next_number(self) -> int:
         return self.head + 1 + (self._stored_position != self.position)

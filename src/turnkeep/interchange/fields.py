@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ Json = dict[str, Any]
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 DIGEST_BYTES = 10
+_MAX_COUNT = 2**44
 _LAST_MS = 253402300799000  # the end of year 9999
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -36,13 +37,15 @@ def as_object(value: object) -> Json:
 
 
 def as_array(value: object) -> Sequence[Any]:
-    return value if isinstance(value, list | LazyArray) else ()
+    return value if type(value) is list or type(value) is LazyArray else ()
 
 
 def as_count(value: object) -> int:
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 16:
+    if type(value) is int:
+        return value if 0 < value < _MAX_COUNT else 0
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 14:
         return int(value)
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**48 else 0
+    return int(value) if isinstance(value, float) and 0 < value < _MAX_COUNT else 0
 
 
 def as_time(value: object) -> int:
@@ -74,13 +77,14 @@ def json_column(value: object) -> Any:
         return None
 
 
-def rest_of(record: Json, known: Container[str]) -> Json:
+def rest_of(record: Json, known: Iterable[str]) -> Json:
     """The fields that have no neutral home, to be kept beside the message or session."""
-    return {
-        key: list(value) if type(value) is LazyArray else value
-        for key, value in record.items()
-        if key not in known
-    }
+    rest = record.copy()
+    for key in known:
+        rest.pop(key, None)
+    if LazyArray in map(type, rest.values()):
+        return {key: list(value) if type(value) is LazyArray else value for key, value in rest.items()}
+    return rest
 
 
 def digest(*values: object) -> bytes:

@@ -148,7 +148,7 @@ class _Run:
             self._tell(0)
             report.files.append(self._import(file))
             self._done += file.size
-        self._staging.flush()
+        self._staging.finish()
         self._tell(0)
         return report
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from turnkeep.interchange import session_state
 from turnkeep.interchange.details import Details
@@ -37,7 +38,14 @@ class Receipt(Struct, array_like=True):
 
 
 def receipt_of(scope: Scope, state: State) -> Receipt | None:
-    return Records(scope.namespace, state.log, RECEIPT, Receipt).get(scope.db)
+    """Each transaction leaves a receipt with only its own digests, so that none grows with the session."""
+    whole = None
+    for _, receipt in Records(scope.namespace, state.log, RECEIPT, Receipt).items(scope.db):
+        if whole:
+            whole.progress.numbers.update(receipt.progress.numbers)
+            receipt.progress.numbers = whole.progress.numbers
+        whole = receipt
+    return whole
 
 
 class Merge:
@@ -127,7 +135,13 @@ class Merge:
 
     def _save(self, fresh: set[str], tx: Transaction, log: int) -> None:
         scope, draft = self._staging.scope, self.draft
-        Records(scope.namespace, log, RECEIPT, Receipt).put(tx, "", self._receipt)
+        receipt, stored_head = self._receipt, self.staged.state.head if self.staged.state else 0
+        newest_first = reversed(receipt.progress.numbers.items())
+        numbers = dict(takewhile(lambda item: item[1] > stored_head, newest_first))
+        part = replace(receipt, progress=Progress(numbers, receipt.progress.tip))
+        receipts = Records(scope.namespace, log, RECEIPT, Receipt)
+        rank = max(receipts.ranks(tx).values(), default=0) + 1 if self.staged.state else 0
+        receipts.put(tx, str(rank), part, rank)
         if not draft.closed:
             return
         if self.staged.state:

@@ -46,7 +46,9 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, intake: Intake) -> None:
-    session = None
+    # Some builds put a record of their own ahead of the header.
+    first = next((record for record in source.objects if record.get("type") in ("session", "message")), {})
+    session = _Session(source, intake, first) if first.get("type") == "session" else None
     for line, record in parents_first(json_objects(source), "id", "parentId"):
         if record.get("type") == "session" and (not session or record.get("id") != session.id):
             if session:

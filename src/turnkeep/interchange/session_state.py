@@ -7,16 +7,18 @@ import msgspec
 
 from turnkeep.interchange.details import Details
 from turnkeep.interchange.draft import Spending
-from turnkeep.model.usage import UsageFact
+from turnkeep.model.messages import Origin
 from turnkeep.sessions.state import budget
 from turnkeep.sessions.state.grants import GRANT, Grant, store_grants
 from turnkeep.sessions.state.preferences import PREFERENCE
 from turnkeep.sessions.view import Scope
 from turnkeep.storage import bulk, catalog, usage
 from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.records import Records
 
+_NO_ORIGIN = Origin()
 _REQUESTS = "turnkeep.imported_requests"
 
 
@@ -66,11 +68,11 @@ class Accounts:
         ]
         self._counted.update(one.request for one in own)
         after = ({} if is_current else before) | {one.request: one.key for one in own}
-        return Bill([_fact(one) for one in own], set(before.values()) - set(after.values()), after)
+        return Bill([_row(one) for one in own], set(before.values()) - set(after.values()), after)
 
 
 class Bill(msgspec.Struct):
-    facts: list[UsageFact]
+    facts: list[bulk.RequestRow]
     superseded: set[str]
     requests: dict[bytes, str]  # to the key of its fact
 
@@ -78,7 +80,7 @@ class Bill(msgspec.Struct):
         for key in self.superseded:
             usage.delete(tx, log, key)
         if self.facts or self.superseded:
-            usage.put(tx, log, self.facts)
+            bulk.put_requests(tx, log, self.facts)
             _requests(namespace, log).put(tx, "", self.requests)
 
 
@@ -86,15 +88,8 @@ def _requests(namespace: str, log: int) -> Records[dict[bytes, str]]:
     return Records(namespace, log, _REQUESTS, dict[bytes, str])
 
 
-def _fact(spending: Spending) -> UsageFact:
-    origin = spending.origin
-    return UsageFact(
-        key=spending.key,
-        kind="request",
-        name=origin.model if origin else "",
-        provider=origin.provider if origin else "",
-        started_at=catalog.time_of(spending.time_ms * 1000),
-        status="interrupted" if spending.interrupted else "completed",
-        tokens=spending.usage,
-        turn=spending.turn,
-    )
+def _row(spending: Spending) -> bulk.RequestRow:
+    origin = spending.origin or _NO_ORIGIN
+    status = "interrupted" if spending.interrupted else "completed"
+    texts = spending.key, to_column(origin.model), to_column(origin.provider), status, spending.turn
+    return texts, spending.time_ms * 1000, spending.usage

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 
 from turnkeep.interchange.session_state import Accounts
-from turnkeep.model.entries import Entry
+from turnkeep.model.entries import Entry, Jump, Note
 from turnkeep.sessions.view import Scope
-from turnkeep.storage import bulk, catalog, codec, leases
+from turnkeep.storage import appending, bulk, catalog, changes, codec, leases
 from turnkeep.storage.catalog import NewSession, State
 from turnkeep.storage.codec import Encoded
 from turnkeep.storage.database import Conflict, Transaction
 
-_TRANSACTION_BYTES = 4 * 2**20
+_TRANSACTION_BYTES = 2 * 2**20
 _TRANSACTION_SESSIONS = 200
+_UNMARKED = Note("", None)
 
 
 class Staged:
@@ -21,7 +22,7 @@ class Staged:
         self.scope, self.id, self.state, self.on_refusal = scope, id, state, on_refusal
         self.new = NewSession(id=id)
         # Whatever else belongs in the same transaction. It is given the session's log.
-        self.also: Callable[[Transaction, int], None] = lambda tx, log: None
+        self.also: Callable[[Transaction, int], None] | None = None
         self.entries: list[Entry] = []
         self.encoded: list[Encoded] = []
         self.size = 0  # of what was added since it was last offered
@@ -31,7 +32,8 @@ class Staged:
     def add(self, entry: Entry) -> None:
         entry = self.scope.storable(entry)
         encoded = codec.encode_entry(entry)
-        self.entries.append(entry)
+        # The others are needed as bytes only, and holding on to them keeps the garbage collector busy.
+        self.entries.append(entry if isinstance(entry, Jump) or appending.mark_of(entry) else _UNMARKED)
         self.encoded.append(encoded)
         self.size += len(encoded.payload) + (sum(map(len, encoded.blobs.values())) if encoded.blobs else 0)
 
@@ -39,11 +41,13 @@ class Staged:
         state = self.state or catalog.state_of(tx, catalog.insert(tx, self.scope.namespace, self.new))
         assert state
         bulk.extend(tx, self.scope.namespace, state, self.entries, self.encoded)
-        self.also(tx, state.log)
+        if self.also:
+            self.also(tx, state.log)
         return None if self.is_complete else catalog.state_of(tx, state.log)
 
     def clear(self, state: State | None) -> None:
         self.state, self.entries, self.encoded, self.size = state, [], [], 0
+        self.also = None
 
     def refuse(self, reason: str) -> None:
         self.is_refused = True
@@ -55,6 +59,7 @@ class Staging:
         self.scope = scope
         self._sessions: dict[str, Staged] = {}
         self._size = 0
+        self._durable = self._is_unsynced = False
         self.accounts = Accounts(scope)
         self._steps: list[Callable[[Transaction], None]] = []
 
@@ -76,6 +81,13 @@ class Staging:
     def afterwards(self, step: Callable[[Transaction], None]) -> None:
         """Run `step` with the sessions staged so far, and never before them."""
         self._steps.append(step)
+
+    def finish(self) -> None:
+        """Write what is left, and sync it to disk along with all that went before."""
+        if self._is_unsynced:
+            self.afterwards(lambda tx: changes.announce(tx, self.scope.namespace, 0))
+        self._durable = True
+        self.flush()
 
     def flush(self) -> None:
         sessions, steps = list(self._sessions.values()), self._steps
@@ -107,5 +119,7 @@ class Staging:
             return states
 
         if sessions or steps:
-            for staged, state in zip(sessions, self.scope.db.write("import", work), strict=True):
+            states = self.scope.db.write("import", work, durable=self._durable)
+            self._is_unsynced = not self._durable
+            for staged, state in zip(sessions, states, strict=True):
                 staged.clear(state)

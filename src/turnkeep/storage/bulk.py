@@ -1,9 +1,12 @@
 """Whole sessions going in or out at once, as imports and exports need."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from msgspec.structs import astuple
+
 from turnkeep.model.entries import Boundary, Entry, Jump
+from turnkeep.model.messages import Usage
 from turnkeep.storage import appending, catalog, changes, codec, filtering, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Encoded
@@ -11,6 +14,8 @@ from turnkeep.storage.database import Source, Transaction, placeholders
 from turnkeep.storage.log import Log
 
 T = TypeVar("T")
+# Key, model, provider, status and turn as column text; the start in microseconds; the tokens.
+RequestRow = tuple[tuple[str, ...], int, Usage]
 
 # The columns that describe a session, as opposed to its log and its lease.
 DESCRIPTIVE_COLUMNS = {
@@ -74,6 +79,17 @@ def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:
         if source.query(sql, namespace, *batch)[0][0] < len(batch):
             return False
     return True
+
+
+def put_requests(tx: Transaction, log: int, requests: Iterable[RequestRow]) -> None:
+    """As `usage.put`, for the many requests of an import, which come with no durations or labels."""
+    columns = ("name", "provider", "status", "turn", "started_at", *Usage.__struct_fields__)
+    tx.run_many(
+        f"INSERT INTO usage (log, kind, workspace, trace, key, {', '.join(columns)})"
+        f" VALUES (?, 'request', '', '', ?, {placeholders(columns)}) ON CONFLICT (log, key)"
+        f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in columns)}",
+        [(log, *texts, started_at, *astuple(tokens)) for texts, started_at, tokens in requests],
+    )
 
 
 def records_by_kind(source: Source, namespace: str, kind: str, type: type[T]) -> Iterator[T]:

@@ -96,6 +96,7 @@ def _documents(data: bytes, report: Report) -> Iterator[Record]:
         return
     text = salvage.decode_text(data, partial(report, 1))
     del data
+    text = salvage.without_trailing_commas(text, partial(report, ""))
     at, line = 0, 1
     while text[at:].strip():
         match = _DOCUMENT_START.search(text, at)
@@ -111,8 +112,7 @@ def _documents(data: bytes, report: Report) -> Iterator[Record]:
             value, broken_at, reason = salvage.readable_start(text, at)
             report(
                 line + text.count("\n", at, broken_at),
-                f"the JSON breaks off ({reason}); the {len(text) - broken_at:,} characters after that "
-                "and the element it was in were left out",
+                f"the JSON breaks off ({reason}); the element it was in and all after it were left out",
             )
             if value is not None:
                 yield line, value

@@ -11,6 +11,7 @@ _raw_decode = json.JSONDecoder(strict=False).raw_decode
 _RECORD_START = re.compile(r'\{\s*"')
 _SEPARATORS = re.compile(r"[\s,\ufeff\x1e]*")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|["{}\[\],]', re.DOTALL)
+_TRAILING_COMMA = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*"?)|,(?=\s*[\]}])', re.DOTALL)
 _MAX_ATTEMPTS = 200
 
 
@@ -35,6 +36,8 @@ def records_in_line(line: bytes, usual_keys: Set[str], complain: Complain) -> li
     for piece in re.split(rb"\0+", line):
         text = decode_text(piece, complain).strip()
         values, at = leading_values(text)
+        if at < len(text):
+            values, at = leading_values(text := without_trailing_commas(text, complain))
         records += values
         if at == len(text):
             continue
@@ -44,6 +47,15 @@ def records_in_line(line: bytes, usual_keys: Set[str], complain: Complain) -> li
         else:
             complain(f"{len(text) - at:,} characters are not a whole JSON record and were left out")
     return records
+
+
+def without_trailing_commas(text: str, complain: Complain) -> str:
+    """`text` without them, if nothing else is wrong with it. Editing by hand leaves these."""
+    mended = _TRAILING_COMMA.sub(lambda match: match[1] or " ", text)
+    if mended == text or leading_values(mended)[1] < len(mended):
+        return text
+    complain("a comma ahead of a closing bracket is not JSON, and was ignored")
+    return mended
 
 
 def leading_values(text: str, at: int = 0) -> tuple[list[Any], int]:

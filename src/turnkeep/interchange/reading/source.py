@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from turnkeep.interchange.reading.database import SQLITE_MAGIC, Database, is_live
-from turnkeep.interchange.reading.records import Record, read_records
+from turnkeep.interchange.reading.records import LazyArray, Record, read_records
 from turnkeep.interchange.reading.unpacking import unpack, unpacker_for
 from turnkeep.model.errors import InvalidInput
 
@@ -45,12 +45,17 @@ class Source:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.sample = self.objects = []
+        self._records = iter(())
         self._cleanup.close()
 
-    @property
+    @cached_property
     def objects(self) -> list[dict[str, Any]]:
-        """The JSON objects among the first few values."""
-        return [value for value in self.sample if isinstance(value, dict)]
+        """The JSON objects among the first few values, or the first few of an array."""
+        values = self.sample
+        if len(values) == 1 and isinstance(values[0], list | LazyArray):
+            values = list(values[0][:_SAMPLE_RECORDS])
+        return [value for value in values if isinstance(value, dict)]
 
     def advance(self) -> None:
         """Say how far the reading has come."""
