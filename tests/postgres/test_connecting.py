@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 import turnkeep
-from tests.support.children import run_cli
+from tests.support.children import run_cli, run_python
 from tests.support.postgres import free_port
 from tests.support.turns import texts, turn
 from tests.support.waiting import wait_until
@@ -180,6 +180,19 @@ def test_many_threads_share_a_small_pool(target, admin):
         assert admin.execute(count).fetchone()[0] <= 2
     wait_until(lambda: admin.execute(count).fetchone() == (0,))
     assert admin.execute("SELECT count(*) FROM receipts").fetchone() == (0,)
+
+
+def test_a_store_left_open_exits_quietly_and_still_serves_exit_handlers(store, target):
+    done = run_python(
+        """
+        import atexit, sys
+        atexit.register(lambda: session.add_user("last words"))  # the first registered runs last
+        import turnkeep
+        session = turnkeep.open(sys.argv[1]).create("s")
+        """,
+        target,
+    )
+    assert (done.returncode, done.stderr, texts(store.read("s"))) == (0, "", ["last words"])
 
 
 def test_a_second_migrator_waits_says_so_and_applies_nothing_twice(target):

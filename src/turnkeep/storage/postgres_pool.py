@@ -64,10 +64,7 @@ class Pool:
         self._url, self._timeout = url, timeout
         self._connector = _Connector(url, timeout)
         # The pool connects in the background, and would make a wrong password look like a slow server.
-        try:
-            self._connector.spare = first = self._connector.connect()
-        except psycopg.Error:
-            raise self._refused() from None
+        self._connector.spare = first = self._connect()
         if (encoding := first.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
             first.close()
             raise StorageError(
@@ -77,6 +74,12 @@ class Pool:
         self._start()
         self._pool.open(wait=True)
         _pools.add(self)
+
+    def _connect(self) -> Connection:
+        try:
+            return self._connector.connect()
+        except psycopg.Error:
+            raise self._refused() from None
 
     def _start(self) -> None:
         self._pool: ConnectionPool[Connection] = ConnectionPool(
@@ -92,6 +95,8 @@ class Pool:
 
     def take(self) -> Connection:
         """A connection that is not known to be dead. Fails soon, for the caller to try again."""
+        if not self._closer.alive and self in _pools:
+            return self._connect()  # the interpreter is exiting, and a later exit handler still writes
         try:
             if self._pool.closed:
                 self._pool.open()  # a forked child starts the pool's threads only if it uses the store
@@ -115,7 +120,10 @@ class Pool:
         try:
             connection.reset()
         finally:
-            self._pool.putconn(connection)
+            if self._closer.alive:
+                self._pool.putconn(connection)
+            else:
+                connection.close()
 
     def server_answers(self) -> bool:
         """Tells a slow statement from a hung server, or from a pooler that has lost its server."""
