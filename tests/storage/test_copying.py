@@ -211,6 +211,18 @@ def test_two_stores_merge_into_one_and_the_targets_settings_win(store, other, ne
     assert other.settings.all() == {"theme": "dark", "font": "mono"} and len(other.sessions()) == 2
 
 
+def test_what_the_source_has_removed_goes_from_the_target_and_the_targets_own_stays(store, other, tmp_path):
+    store.settings.set("rules", {"allow": ["rm"]})
+    store.prompts.add("private")
+    other.settings.set("theme", "dark", directory=tmp_path)
+    copy(store, other)
+    store.settings.set("rules", None)
+    store.prompts.clear()
+    assert copy_store(store._db, other._db).merged == []
+    assert (other.settings.all(), other.prompts.recent()) == ({}, [])
+    assert other.settings.all(directory=tmp_path) == {"theme": "dark"}
+
+
 def test_what_does_not_read_back_is_never_committed(store, other, monkeypatch):
     say(store, "one")
     insert = rows.Rows.insert

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from turnkeep.storage import codec
 from turnkeep.storage.codec import from_column
 from turnkeep.storage.copying import history
 from turnkeep.storage.copying.logs import ORIGINALS, LogCopier, Original, Outcome, Refused
@@ -74,7 +75,10 @@ class _Copy:
                     self._report.sessions[outcome] += 1
             progress(done, total)
         sql = f"SELECT DISTINCT namespace, kind FROM records WHERE log = ? AND {self._in_namespace()}"
-        for namespace, kind in sorted(self._source.query(sql, NAMESPACE_ITSELF, *self._only)):
+        # The target's too: a kind that the source has emptied, as by revoking a last rule, must not live on.
+        stores = self._source, self._target
+        kinds = {row for store in stores for row in store.query(sql, NAMESPACE_ITSELF, *self._only)}
+        for namespace, kind in sorted(kinds):
             if kind not in _LOCAL_KINDS:
                 self._copy_records(
                     Rows("records", self._columns["records"], NAMESPACE_ITSELF, namespace, kind)
@@ -94,15 +98,16 @@ class _Copy:
     def _copy_records(self, rows: Rows) -> None:
         """One kind of a namespace's records, such as a project's settings."""
         wanted, nothing = digest_of(self._source, [rows]), Digest().value()
+        key = codec.digest_of(str(rows.kind).encode()).hex()  # a kind can hold a path, to be redacted later
 
         def work(tx: Transaction) -> bool:
-            past = history.CopyHistory(self._source, tx, self._origin, rows.namespace, f"kind {rows.kind}")
+            past = history.CopyHistory(self._source, tx, self._origin, rows.namespace, key)
             found = digest_of(tx, [rows])
             changed = past.changed(wanted, found)
             if changed == "source" or (changed == "both" and found == nothing):
                 rows.delete(tx)
                 past.note(tx, transfer(self._source, [rows], tx, rows.log, self._target.label))
-            elif changed == "both":
+            elif changed == "both" and wanted != nothing:
                 for page in rows.pages(self._source):
                     rows.insert(tx, page, "ON CONFLICT DO NOTHING")
                 return True
