@@ -2,19 +2,23 @@
 
 import hashlib
 
+from turnkeep.storage import codec
 from turnkeep.storage.database import Source, Transaction
-from turnkeep.storage.records import NAMESPACE_ITSELF, Records
+from turnkeep.storage.records import NAMESPACE_ITSELF
 
 _COUNTER = "changes"
-# Several counters, so that writers to different sessions seldom wait for the same row.
-_STRIPES = 16
 # Commits can land out of the order of their times, so the newest time alone would miss some.
 _NEWEST = 64
 
 
 def announce(tx: Transaction, namespace: str, log: int) -> None:
     """Call this for each change to a list that does not move a session to its top."""
-    Records(namespace, NAMESPACE_ITSELF, _COUNTER, object).count(tx, str(log % _STRIPES))
+    # Each open transaction has a slot, and so a counter, to itself: none waits for another's row.
+    tx.run(
+        "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, own_slot(), 1, ?)"
+        " ON CONFLICT (log, namespace, kind, key) DO UPDATE SET rank = records.rank + 1",
+        *(NAMESPACE_ITSELF, namespace, _COUNTER, codec.pack(None)),
+    )
 
 
 def version(source: Source, namespace: str) -> str:

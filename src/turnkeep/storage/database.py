@@ -1,7 +1,8 @@
 """What the rest of turnkeep knows of a database.
 
 Queries are written once, with `?` placeholders, in the SQL that SQLite and PostgreSQL share. Both also
-offer `now_us()` (the database's clock), `greatest(a, b)` and a trailing ` FOR UPDATE`.
+offer `now_us()` (the database's clock), `greatest(a, b)`, a trailing ` FOR UPDATE`, and `own_slot()` (a
+short text that no other open transaction has).
 """
 
 from abc import ABC, abstractmethod

@@ -81,6 +81,7 @@ class _Connection:
         raw.set_busy_handler(self.waiter)
         raw.set_wal_hook(note_wal_size)
         raw.create_scalar_function("now_us", lambda *_: time.time_ns() // 1000, 0)
+        raw.create_scalar_function("own_slot", lambda *_: "0", 0)  # there is one writer at a time
         raw.create_scalar_function("greatest", max, 2, deterministic=True)  # type: ignore[arg-type]
 
     def run(self, sql: str, *params: Any) -> None:

@@ -10,6 +10,17 @@ ALTER TABLE sessions ADD COLUMN repository TEXT COLLATE "C" NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN has_details BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN pending_inputs BIGINT NOT NULL DEFAULT 0;
 
+-- The lowest number that no other open transaction has. It picks a counter that nobody waits for.
+CREATE FUNCTION own_slot() RETURNS TEXT LANGUAGE plpgsql AS $$
+DECLARE
+    slot INTEGER := 0;
+BEGIN
+    WHILE NOT pg_try_advisory_xact_lock('records'::regclass::INTEGER, slot) LOOP
+        slot := slot + 1;
+    END LOOP;
+    RETURN slot::TEXT;
+END $$;
+
 -- One row for each request to a model and each tool call. Times are microseconds.
 CREATE TABLE usage (
     log BIGINT NOT NULL,
