@@ -1,6 +1,6 @@
 """Eight workers compete for fifty sessions while they are killed and frozen and the server crashes.
 
-TURNKEEP_CHAOS_ROUNDS makes it longer and TURNKEEP_CHAOS_SEED varies it. Each round has one crash.
+TURNKEEP_TORTURE=full makes it long and TURNKEEP_SEED varies it. Each round has one crash.
 """
 
 import itertools
@@ -22,8 +22,8 @@ from tests.support.waiting import wait_until
 from turnkeep import ToolCall, ToolResult
 
 WORKERS, SESSIONS = 8, 50
-ROUNDS = int(os.environ.get("TURNKEEP_CHAOS_ROUNDS", "1"))
-SEED = int(os.environ.get("TURNKEEP_CHAOS_SEED", "1"))
+ROUNDS = 20 if os.environ.get("TURNKEEP_TORTURE") == "full" else 1
+SEED = int(os.environ.get("TURNKEEP_SEED", "1"))
 
 
 class Fleet:

@@ -10,7 +10,7 @@ from tests.support.children import run_python, running_python
 from tests.support.turns import texts
 from tests.support.waiting import wait_until
 from turnkeep import LeaseLost, SessionBusy, StorageError
-from turnkeep.storage import processes
+from turnkeep.storage import catalog, processes
 
 HOLDER = """
     import sys, turnkeep
@@ -125,13 +125,55 @@ def test_an_expired_lease_that_nobody_took_still_writes(session, admin):
     assert texts(session) == ["still mine"]
 
 
-def test_a_lease_survives_a_crash_of_the_server(cluster, store):
+@pytest.fixture
+def crash(cluster, admin):
+    """Crashes and restarts the server, so that it forgets every commit that did not wait for the disk."""
+    [(wal_writer,)] = admin.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    stopped = [wal_writer]
+    os.kill(wal_writer, signal.SIGSTOP)
+
+    def crash():
+        os.kill(stopped.pop(), signal.SIGKILL)
+        cluster.stop("immediate")
+        cluster.start()
+
+    yield crash
+    for pid in stopped:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_lease_survives_a_crash_of_the_server(store, crash):
     store.create("s").close()
     session = store.resume("s")
-    cluster.stop("immediate")
-    cluster.start()
+    crash()
     session.add_user("still mine")
     assert texts(store.read("s")) == ["still mine"]
+
+
+def test_a_reply_goes_on_through_a_crash_of_the_server(open_store, crash):
+    store = open_store(delta_window=0)
+    session = store.create("s")
+    session.add_user("hello")
+    with session.reply(session.history("anthropic")) as reply:
+        reply.write("before ")
+        crash()
+        reply.write("and after")
+        assert texts(store.read("s")) == ["hello", "before and after"]  # what a kill would leave
+    assert texts(store.read("s")) == ["hello", "before and after"]
+
+
+def test_a_writer_is_told_when_a_crash_undid_what_it_chose_not_to_sync(open_store, crash):
+    store = open_store()
+    store.create("s").close()
+    session = open_store(durability="process").resume("s")
+    store.create("other")  # syncs the lease
+    session.add_user("lost")
+    crash()
+    with pytest.raises(StorageError) as caught:
+        session.add_user("next")
+    assert caught.value.code == "rolled_back"
+    session.add_user("next")
+    assert texts(session) == texts(store.read("s")) == ["next"]
 
 
 def test_of_many_that_resume_at_once_one_wins(store, admin):
@@ -192,6 +234,7 @@ def test_a_writer_stuck_in_a_transaction_holds_up_no_other_session(open_store):
     inside, finish = threading.Event(), threading.Event()
 
     def stall(tx):
+        catalog.update(tx, "", stuck._view.state.log, title="Stuck")
         tx.query("SELECT 1")
         inside.set()
         finish.wait(20)
@@ -207,6 +250,10 @@ def test_a_writer_stuck_in_a_transaction_holds_up_no_other_session(open_store):
                 with session.reply(session.history("anthropic")) as reply:
                     reply.write("answer")
                 session.fork().close()
+            for _ in range(20):
+                version = other.changes.version()
+                other.create(pinned=True).close()
+                assert other.changes.version() != version
             other.resume(session.id).close()
         assert texts(store.read("stuck")) == [big]
         with pytest.raises(StorageError) as caught:

@@ -14,14 +14,7 @@ import turnkeep
 from tests.support.turns import ask_for_tools
 
 LEASE_SECONDS = 1
-EXPECTED = {
-    "session_busy",
-    "lease_lost",
-    "connection_failed",
-    "commit_unknown",
-    "lock_timeout",
-    "rolled_back",
-}
+EXPECTED = {"session_busy", "lease_lost", "connection_failed", "commit_unknown", "lock_timeout"}
 
 
 def main(url, path, sessions, seed):

@@ -17,7 +17,7 @@ from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, 
 from turnkeep.providers import History, SentRequest
 from turnkeep.sessions.writer import Writer, steps
 from turnkeep.storage import codec, streams
-from turnkeep.storage.database import Transaction
+from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.filtering import Filter
 
 LAST_REQUEST = "last_request"
@@ -45,6 +45,8 @@ class Reply:
         self._rows_are_stale = False
         self._timer: threading.Timer | None = None
         self._behind = False
+        # A server can crash, and forget what was not synced, while this process streams on.
+        self._outlives_database = writer.db.dialect == "postgresql"
         self._message: Message | None = None
 
     def __enter__(self) -> Self:
@@ -57,8 +59,8 @@ class Reply:
                 last_request, sent = writer.records(LAST_REQUEST, SentRequest), history._sent()
                 begun = writer.meter.request_begins(writer, self._origin)
                 also = steps(lambda tx: last_request.put(tx, "", sent), begun)
-                # Not worth a sync: if power loss takes this, it takes the reply too.
-                writer.commit("request", entries, also, durable=False)
+                # On SQLite, not worth a sync: if power loss takes this, it takes the reply too.
+                writer.commit("request", entries, also, durable=self._outlives_database)
                 if history._context.revision != writer.state.revision:
                     self._renew(history)
             self._phase, writer.interrupt_reply = "open", lambda: self._end(failed=True)
@@ -135,12 +137,18 @@ class Reply:
 
     def _follow_filter(self) -> None:
         """Once there is more to leave out, store the reply afresh: a saved row may hold half of it."""
-        if (filter := self._writer.filter) is not self._filter:
+        if self._writer.filter is not self._filter:
+            self._store_afresh()
+
+    def _store_afresh(self) -> None:
+        if filter := self._writer.filter:
             from turnkeep.sessions.redaction.streaming import DeltaScrubber
 
             self._filter, self._scrub = filter, DeltaScrubber.of(filter).feed
-            self._unsaved = list(self._scrub(self._storable(self._draft.deltas())))
-            self._rows_are_stale = True
+        deltas = self._draft.deltas()
+        is_unfiltered = self._writer.scope.keep_reasoning and not filter
+        self._unsaved = deltas if is_unfiltered else list(self._scrub(self._storable(deltas)))
+        self._rows_are_stale = True
 
     def _storable(self, deltas: list[Delta]) -> Iterator[Delta]:
         """Without reasoning, if none is to be kept. A blank marks its place, for the format to remove."""
@@ -164,9 +172,15 @@ class Reply:
             self._follow_filter()
             if self._rows_are_stale:
                 streams.clear(tx, log)
+            elif self._rows and self._outlives_database:
+                streams.require(tx, log, self._rows - 1)
             streams.add(tx, log, self._rows, codec.pack(self._unsaved))
 
-        self._writer.write("delta", save, durable=False)
+        try:
+            self._writer.write("delta", save, durable=False)
+        except Conflict:  # earlier rows are lost, and a kill now would leave a reply with a hole in it
+            self._store_afresh()
+            self._writer.write("delta", save, durable=False)
         self._rows += 1
         self._unsaved.clear()
         self._behind = self._rows_are_stale = False

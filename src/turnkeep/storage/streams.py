@@ -12,6 +12,11 @@ def add(tx: Transaction, log: int, number: int, data: bytes) -> None:
     tx.run(sql, position(log, number), data)
 
 
+def require(tx: Transaction, log: int, number: int) -> None:
+    """Fail with `Conflict` unless that row is there."""
+    tx.require("SELECT 1 FROM deltas WHERE position = ?", position(log, number))
+
+
 def load(source: Source, log: int) -> tuple[Draft, int]:
     """What the stored deltas add up to, and how many rows of them were damaged."""
     draft, damaged = Draft(), 0
