@@ -44,7 +44,7 @@ def race(
     for _ in range(passes):
         targets = {name: new_target() if new_target else str(bench.new_path()) for name in stores}
         for index, messages in enumerate(sessions):
-            _append_in_turns(stores, targets, f"s{index}", messages, append)
+            append_in_turns(stores, targets, f"s{index}", messages, append)
     size = {name: size_of(target) for name, target in targets.items()}
     trials = {name: partial(_load_all, stores[name], targets[name], len(sessions)) for name in stores}
     resume = interleaved(trials, bench.scaled(30, 5))
@@ -57,7 +57,7 @@ def race(
     return Results(append, resume, size)
 
 
-def _append_in_turns(
+def append_in_turns(
     stores: Mapping[str, Opener],
     targets: dict[str, str],
     id: str,

@@ -6,6 +6,7 @@ SUITES = {
     "peers": "append, resume and size, beside the stores that save a whole thread at each step",
     "branches": "whether fork and resume stay flat as a session grows",
     "importing": "import beside json.loads, a second import, and a gigabyte beside a live writer",
+    "search": "listing, resuming and searching as the store grows, beside grep; size with the index",
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
     "viewer": "whether a page of a transcript stays as quick as the session grows",
 }

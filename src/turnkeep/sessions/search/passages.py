@@ -17,6 +17,8 @@ from turnkeep.storage.log import Log, Span
 TEXT_BOUNDS = (200_000, 50_000)
 TOOL_OUTPUT_BOUNDS = (12_000, 4_000)
 _BASE64 = re.compile(r"(?<![\w+/-])(?:[\w+/-]{60,}+(?:\r?\n|\\n)?)++(?:[\w+/-]*+=+)?", re.ASCII)
+_BASE64_MASK = re.sub(rb"[\w+/-]", b"a", bytes(range(256)))
+_BASE64_LINE = b"a" * 60
 _CHANGE_OF_CLASS = re.compile(r"[a-z][A-Z0-9]|[0-9][A-Za-z]|[A-Z][0-9]")
 # A period is about 50 days. Times outside this range share its first or last.
 _PERIOD_BITS, _FIRST_PERIOD, _LAST_PERIOD = 32, 384, 511
@@ -136,7 +138,10 @@ def _readable(text: str, start: int, end: int) -> str:
         text = f"{text[:start]}\n…\n{text[-end:]}"
     if "\x1b" in text:
         text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)  # a colour code would stick to the next word
-    return words.composed(printable(_BASE64.sub(_unless_base64, text)))
+    text = printable(text)
+    if _BASE64_LINE in text.encode().translate(_BASE64_MASK):  # many times quicker than the pattern
+        text = _BASE64.sub(_unless_base64, text)
+    return words.composed(text)
 
 
 def _unless_base64(match: re.Match[str]) -> str:

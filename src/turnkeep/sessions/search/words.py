@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain
 
 WORD_LENGTH = 40
 # Scripts written without spaces, or with particles joined on: Thai, Lao, Myanmar, Khmer, kana, Han, Hangul.
@@ -18,7 +17,8 @@ is_unspaced = re.compile(f"[{_UNSPACED}]").match
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^A-Z0-9]+|[0-9]+")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
-_SEPARATORS = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
+_SEPARATORS = bytes(code if code > 127 or chr(code).isalnum() else ord(" ") for code in range(256))
+_TOKENS_REMEMBERED = 2**15
 
 
 class _Folding(dict[int, str]):
@@ -62,21 +62,31 @@ def key_of(word: str) -> str:
     return word[:WORD_LENGTH].lower()
 
 
-@lru_cache(maxsize=2**15)
-def _keys_of(word: str) -> tuple[str, ...]:
-    return tuple(map(key_of, {word, *parts_of(word)}))
+class _KeysOfTokens(dict[bytes, tuple[str, ...]]):
+    """A token is what lies between ASCII separators. Most recur, so their keys are remembered."""
+
+    def __missing__(self, token: bytes) -> tuple[str, ...]:
+        keys: list[str] = []
+        for word in WORD.findall(token.decode()):
+            if is_unspaced(word):
+                keys += pairs_of(word)
+            else:
+                word = word[: 3 * WORD_LENGTH]
+                keys += map(key_of, {word, *parts_of(word)})
+        if len(token) > WORD_LENGTH:
+            return tuple(keys)
+        if len(self) >= _TOKENS_REMEMBERED:
+            self.clear()
+        return self.setdefault(token, tuple(keys))
+
+
+_KEYS_OF_TOKENS = _KeysOfTokens()
 
 
 def keys_in(text: str) -> set[str]:
     """What the index holds for this folded text."""
-    words = text.encode().translate(_SEPARATORS).decode().split() if text.isascii() else WORD.findall(text)
-    keys: set[str] = set()
-    for word in set(words):
-        if word.isascii() or not is_unspaced(word):
-            keys.update(_keys_of(word[: 3 * WORD_LENGTH]))
-        else:
-            keys.update(pairs_of(word))
-    return keys
+    tokens = set(text.encode().translate(_SEPARATORS).split())
+    return set(chain.from_iterable(map(_KEYS_OF_TOKENS.__getitem__, tokens)))
 
 
 def is_edge(text: str, at: int) -> bool:

@@ -127,8 +127,8 @@ class Examination:
                 elif mark := appending.mark_of(entry):
                     self._derived.marks.add((number, mark))
                 self._has_messages |= isinstance(entry, Message)
-                message = message_of(number, entry)
-                if message and message.audience != "model" and passages_of(message, {}):
+                said = message_of(number, entry)
+                if said and said.audience != "model" and passages_of(said, {}):
                     self._searchable.add(number)
         for found in self._log.damage:
             yield self._damage(
