@@ -1,6 +1,8 @@
 """Checks on the values that callers hand to the state objects."""
 
+import ntpath
 import os
+import posixpath
 from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
@@ -17,9 +19,19 @@ _MAX_COUNT = 2**53
 
 def normal_directory(directory: Directory) -> str:
     try:
-        return os.path.realpath(os.path.expanduser(os.fsdecode(directory)))
+        path = os.fsdecode(directory)
+        if not is_foreign(path):
+            return os.path.realpath(os.path.expanduser(path))
+        return posixpath.normpath(path) if os.name == "nt" else path[0].upper() + ntpath.normpath(path)[1:]
     except (TypeError, ValueError, OSError) as error:
         raise InvalidInput(f"{directory!r:.80} cannot serve as a directory: {error}") from error
+
+
+def is_foreign(path: str) -> bool:
+    """Whether this is an absolute path of another operating system, as an imported session may have."""
+    if os.name == "nt":
+        return path.startswith("/") and not path.startswith("//") and not os.path.exists(path)
+    return path.startswith("\\\\") or (path[:1].isalpha() and path[1:3] in (":\\", ":/"))
 
 
 def is_within(path: str, folder: str) -> bool:

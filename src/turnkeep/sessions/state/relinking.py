@@ -17,6 +17,8 @@ def relink(scope: Scope, old: Directory, new: Directory) -> int:
 
     def moved(path: str) -> str | None:
         arrived = checks.is_within(target, source) and checks.is_within(path, target)
+        if checks.is_foreign(source) and path.startswith(tuple(source.rstrip("\\/") + end for end in "\\/")):
+            return os.path.normpath(os.path.join(target, *path[len(source) :].replace("\\", "/").split("/")))
         if not path or arrived or not checks.is_within(path, source):
             return None
         return os.path.normpath(os.path.join(target, os.path.relpath(path, source)))
