@@ -27,6 +27,9 @@ class Pairing:
         calls = self._by_id.get(result.call_id)
         if not calls:
             return
+        if not result.call_key and len(calls) == 1:
+            result.call_key = calls.pop().key
+            return
         if not result.call_key:
             # Calls of one message that share an id are answered in order.
             nearest = calls[-1].key.rpartition("-")[0] + "-"

@@ -12,6 +12,8 @@ from turnkeep.model.limits import MAX_NESTING
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _decode = msgspec.json.Decoder().decode
+_FLAT = frozenset({str, int, bool, type(None)})
+_encode_quickly = msgspec.json.Encoder().encode
 _encode_exactly = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -48,6 +50,12 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 def to_json(value: Any) -> str:
     """Compact JSON text of a `plain` value. Unlike strict JSON, it keeps NaN and lone surrogates."""
+    # The usual arguments of a tool. msgspec writes these alike, but not floats.
+    if type(value) is dict and _FLAT.issuperset(map(type, value.values())):
+        try:
+            return _encode_quickly(value).decode()
+        except (TypeError, ValueError):
+            pass
     try:
         return _encode_exactly(value)
     except (TypeError, ValueError) as error:

@@ -99,7 +99,7 @@ def to_base64(data: bytes | None) -> str:
 def from_base64(text: str) -> tuple[bytes | None, str]:
     """The bytes, and what the skeleton must keep: nothing, unless encoding them would give another text."""
     try:
-        data = a2b_base64(text.translate(_URL_SAFE) + "==")
+        data = a2b_base64((text.translate(_URL_SAFE) if "-" in text or "_" in text else text) + "==")
     except (NotBase64, ValueError):
         return None, text
     return data, "" if to_base64(data) == text else text
