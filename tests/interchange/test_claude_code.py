@@ -127,3 +127,9 @@ def test_a_second_root_is_an_edited_first_prompt_unless_nothing_is_linked(store,
     assert texts(take(store, write(tmp_path / "a.jsonl", lines))) == ["other"]
     unlinked = [line | {"parentUuid": None, "sessionId": "flat"} for line in lines]
     assert texts(take(store, write(tmp_path / "b.jsonl", unlinked))) == ["one", "1", "other"]
+
+
+def test_a_session_that_opens_with_a_slash_command_is_named_as_it_was_typed(store, tmp_path):
+    command = "<command-message>review is running…</command-message>\n<command-name>/review</command-name>"
+    lines = claude_chain(f"{command}\n<command-args>the parser</command-args>", "1", "two")
+    assert take(store, write(tmp_path / "s.jsonl", lines)).info().title == "/review the parser"

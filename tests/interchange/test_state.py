@@ -18,6 +18,7 @@ from tests.support.transcripts import (
     write,
 )
 from tests.support.turns import turn
+from turnkeep.interchange import session_state, staging
 from turnkeep.sessions.files.restoring import UNDER_WAY
 from turnkeep.storage import bulk
 
@@ -28,11 +29,55 @@ def test_a_reply_that_grew_between_imports_is_counted_once(store, tmp_path):
     more = claude_line("x", "u1", "assistant", [tool_use("a")], reply="msg_u1", usage={"output_tokens": 50})
     session = take(store, write(tmp_path / "s.jsonl", [*lines, more]))
     prompt, reply = session.transcript()
-    [fact] = store.usage.facts()
+    [fact], [call] = store.usage.facts("request"), store.usage.facts("tool")
     assert (fact.key, fact.turn, fact.name) == (reply.id, prompt.id, "claude-sonnet-4-5")
     assert (fact.tokens.total_tokens, fact.started_at) == (50, reply.created_at)
     turnkeep.import_sessions(store, write(tmp_path / "older.jsonl", lines))
-    assert store.usage.facts() == [fact]
+    assert store.usage.facts() == [fact, call]
+
+
+def test_tool_calls_are_counted_once_with_their_outcomes(store, tmp_path):
+    def outcomes():
+        return [(fact.name, fact.status) for fact in store.usage.facts("tool")]
+
+    calls = [tool_use("a", "read"), tool_use("b", "edit"), tool_use("c", "bash")]
+    lines = claude_chain("one", calls, [tool_result("a", "ok")])
+    session = take(store, write(tmp_path / "s.jsonl", lines))
+    assert outcomes() == [("read", "completed"), ("edit", "interrupted"), ("bash", "interrupted")]
+    prompt, reply, _ = session.transcript()
+    assert session.usage.get(reply.tool_calls[0].key).turn == prompt.id
+
+    with store.resume("cc") as session:
+        session.finish_tool(session.open_calls[1], "settled here")
+    lines.append(claude_line("x", "u2", "user", [tool_result("b", "no") | {"is_error": True}]))
+    take(store, write(tmp_path / "s.jsonl", lines))
+    take(store, write(tmp_path / "copy.jsonl", [line | {"sessionId": "copy"} for line in lines]))
+    assert sorted(outcomes()) == [("bash", "completed"), ("edit", "failed"), ("read", "completed")]
+
+
+def test_the_calls_of_a_reply_that_grew_are_not_counted_twice(store, tmp_path):
+    lines = claude_chain("one", [tool_use("a")])
+    take(store, write(tmp_path / "s.jsonl", lines))
+    lines.append(claude_line("x", "u1", "assistant", [tool_use("b")], reply="msg_u1"))
+    reply = take(store, write(tmp_path / "s.jsonl", lines)).transcript()[1]
+    assert [fact.key for fact in store.usage.facts("tool")] == [call.key for call in reply.tool_calls]
+
+
+def test_a_long_sessions_usage_is_written_in_parts(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "_TRANSACTION_BYTES", 1)
+    monkeypatch.setattr(session_state, "_REQUESTS_A_TRANSACTION", 7)
+    steps = [step for n in range(50) for step in ([tool_use(f"t{n}")], [tool_result(f"t{n}", "ok")])]
+    total = take(store, write(tmp_path / "s.jsonl", claude_chain("one", *steps))).usage.total()
+    assert (total.requests, total.tool_calls, total.failed_tool_calls, total.total_tokens) == (50, 50, 0, 550)
+
+
+def test_a_folder_of_another_system_can_be_listed_and_relinked(store, tmp_path):
+    lines = [line | {"cwd": "c:\\Users\\dev\\app"} for line in claude_chain("one", "1")]
+    take(store, write(tmp_path / "s.jsonl", lines))
+    for spelling in ("c:\\Users\\dev\\app", "C:/Users/dev/app/"):
+        assert [info.id for info in store.sessions(spelling)] == ["cc"]
+    assert store.relink("C:\\Users\\dev", tmp_path) == 1
+    assert [info.id for info in store.sessions(tmp_path / "app")] == ["cc"]
 
 
 def test_history_that_a_fork_copied_is_counted_once(store, tmp_path):

@@ -82,7 +82,7 @@ class _Reader:
             is_last = index == len(steps) - 1
             convert = partial(self._add_step, draft, agent, references, is_last)
             draft.attempt(f"step {index + 1}", step, convert)
-        if not references and not trajectory.get("subagent_trajectories") and not draft.spending:
+        if not references and not trajectory.get("subagent_trajectories") and not draft.has_tokens:
             draft.spend_up_to(_usage(trajectory.get("final_metrics"), "total_"))
         draft.close()
         if depth < _MAX_DEPTH:

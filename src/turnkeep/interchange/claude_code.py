@@ -271,6 +271,8 @@ class _Thread:
             isinstance(p, Text) and _NOT_TYPED.match(p.text) for p in message.parts
         ):
             message.synthetic = True
+        elif not self._draft.details.title and (command := _typed_command(message)):
+            self._draft.details.name_after(Message("user", [Text(command)]))
         self._starts[uuid] = self._draft.add(message)
 
     def _describe(self, message: Message, record: Json) -> Json:
@@ -279,6 +281,15 @@ class _Thread:
         message.metadata = rest_of(record, _ENVELOPE + _SETTINGS if settings == self._settings else _ENVELOPE)
         self._settings = settings
         return message.metadata
+
+
+def _typed_command(message: Message) -> str:
+    """The slash command, as it was typed, if this prompt is the expansion of one."""
+    if message.role != "user" or not message.text.startswith("<command-message>"):
+        return ""
+    return " ".join(
+        re.findall(r"<command-(?:name|args)>(.*?)</command-", message.text[:2000] + "</command-", re.DOTALL)
+    )
 
 
 def _answered_calls(message: Json) -> list[object]:

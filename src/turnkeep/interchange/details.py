@@ -8,8 +8,10 @@ from msgspec import Struct, field
 from turnkeep.history.transcript import title_from
 from turnkeep.interchange.fields import as_array, as_object, as_text
 from turnkeep.model.entries import Note
+from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message, Text, ToolCall
 from turnkeep.sessions.state.budget import GOAL_NOTE, StoredGoal
+from turnkeep.sessions.state.checks import is_foreign, normal_directory
 from turnkeep.sessions.state.grants import Kind
 from turnkeep.sessions.state.preferences import CHOICES_NOTE
 from turnkeep.sessions.state.todos import TODOS_NOTE, Todo
@@ -43,10 +45,6 @@ class Details(Struct):
         """Record the working directory. The first one named stands."""
         if not self.folders and as_text(folder):
             self.folders = [as_text(folder)]
-
-    def local_folders(self) -> list[str]:
-        """As lists filter on them. One that is not on this machine stays as the source wrote it."""
-        return [os.path.realpath(folder) if _is_here(folder) else folder for folder in self.folders]
 
     def use_model(self, provider: object, model: object) -> None:
         if as_text(model):
@@ -94,6 +92,12 @@ def todos_note(call: ToolCall, time_ms: int) -> Note | None:
     return noted(TODOS_NOTE, todos_from(items), time_ms) if isinstance(items, list) else None
 
 
-def _is_here(folder: str) -> bool:
+def listed_form(folder: str) -> str:
+    """A source's folder as lists filter on it."""
     # Even looking at a UNC path would contact the host that the transcript names.
-    return not folder.startswith(("//", "\\\\")) and os.path.isabs(folder) and os.path.isdir(folder)
+    if folder.startswith(("//", "\\\\")) or "\0" in folder:
+        return folder
+    try:
+        return normal_directory(folder) if os.path.isabs(folder) or is_foreign(folder) else folder
+    except InvalidInput:
+        return folder

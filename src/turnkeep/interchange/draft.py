@@ -6,17 +6,27 @@ A message that changed at the source starts a new branch: nothing stored is ever
 """
 
 from collections.abc import Callable, Sequence
-from hashlib import sha256
 from typing import Any
 
 from msgspec import Struct, field
 
 from turnkeep.history.pairing import Pairing
 from turnkeep.interchange.details import TODO_TOOLS, Details, todos_note
-from turnkeep.interchange.fields import DIGEST_BYTES, MALFORMED, add_usage, digest
+from turnkeep.interchange.fields import MALFORMED, add_usage, digest
 from turnkeep.interchange.reading.source import Source
 from turnkeep.model.entries import Boundary, Entry, Jump, Note, message_id
-from turnkeep.model.messages import File, Message, Origin, Part, Reasoning, Text, ToolCall, ToolResult, Usage
+from turnkeep.model.messages import (
+    File,
+    Message,
+    Opaque,
+    Origin,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 
 # After a change of branch only this many unanswered calls can still be answered, which bounds the work.
 _MAX_OPEN_CALLS = 256
@@ -31,15 +41,16 @@ class Progress(Struct, array_like=True):
 
 
 class Spending(Struct, gc=False):
-    """The tokens of one request. `request` is the same in every copy of it, and `key` names its fact."""
+    """A request's tokens and tool calls. `request` is the same in all its copies; `key` names its fact."""
 
     request: bytes
     key: str
-    usage: Usage
+    usage: Usage | None
     origin: Origin | None
     time_ms: int
     turn: str = ""
     interrupted: bool = False
+    calls: tuple[ToolCall, ...] = ()
 
 
 class _Node(Struct, gc=False):
@@ -69,13 +80,15 @@ class Draft:
         self.head = head  # the number of the last entry, stored or not
         self.entries: list[Entry] = []  # those not yet handed on
         self.spending: dict[bytes, Spending] = {}
+        self.call_failed: dict[str, bool] = {}  # by key, for the calls that have a result
         self.has_content = False
         self.noted_choices: object = None
         self.is_older_copy = False
         self.closed = False
         self.file_time_ms = source.time_ms
         self._source, self._progress, self._on_growth, self._aside = source, progress, on_growth, aside
-        self._nonce = digest(id).hex()[:6]
+        self._salt = digest(id)[:6]
+        self._nonce = self._salt[:3].hex()
         self._nodes = {0: _Node(b"", 0, (), "")}
         self._stored_position = -1 if aside else progress.tip  # where an entry would follow with no jump
         self._last_added = 0
@@ -89,7 +102,7 @@ class Draft:
         """Continue the branch. Give `request` where the source names the API request behind a reply."""
         position, details = self.position, self.details
         last = self._nodes[position]
-        mark = _chained(last.digest, f"{message.role} {message.time_ms}", message.parts)
+        mark = _chained(last.digest, message.role, message.time_ms, message.parts)
         known = self._progress.numbers.get(mark)
         number = known or self._next_number()
         if self._paired_at != position:
@@ -97,14 +110,18 @@ class Draft:
         self._pairing.link(message, message_id(number, self._nonce + mark[:3].hex()))
         self._paired_at, open_calls, turn = number, last.open_calls, last.turn
         state: list[Note] = []
+        calls: tuple[ToolCall, ...] = ()
         for part in message.parts:
             if type(part) is ToolCall:
                 part.status = "unknown"
-                open_calls = (*open_calls[-_MAX_OPEN_CALLS:], ToolCall(part.id, "", key=part.key))
+                calls += (ToolCall(part.id, part.name, key=part.key),)
                 if part.name in TODO_TOOLS and (todos := todos_note(part, message.time_ms)):
                     state.append(todos)
             elif type(part) is ToolResult:
+                self.call_failed[part.call_key] = bool(part.is_error)
                 open_calls = tuple([call for call in open_calls if call.key != part.call_key])
+        if calls:
+            open_calls = open_calls[-_MAX_OPEN_CALLS:] + calls
         if message.role == "user" and message.is_prompt:
             turn = message.id
             if not details.title:
@@ -117,7 +134,7 @@ class Draft:
             if choices := details.notes().get("choices"):
                 state.append(choices)
                 self.noted_choices = choices.value
-        self._account(message, mark, request, turn)
+        self._account(message, mark, request, turn, calls)
         self._arrive(number, _Node(mark, position, open_calls, turn), None if known else message)
         for note in () if known else state:
             self.append(note)  # here, so that it follows a rewind
@@ -126,7 +143,7 @@ class Draft:
     def compact(self, summary: Message | None, keep_from: int = 0, time_ms: int = 0) -> int:
         """From here on the model sees `summary`, then the branch from `keep_from`. No summary: a clearing."""
         last = self._nodes[self.position]
-        mark = _chained(last.digest, "boundary", summary.parts if summary else [])
+        mark = _chained(last.digest, "boundary", 0, summary.parts if summary else [])
         keep_from = keep_from if keep_from and self.first_after(keep_from - 1) == keep_from else 0
         known = self._progress.numbers.get(mark)
         number = known or self._next_number()
@@ -167,14 +184,18 @@ class Draft:
             time_ms = time_ms or self._last_time()
             self.spending[request] = Spending(request, request.hex(), usage, origin or self._origin, time_ms)
 
+    @property
+    def has_tokens(self) -> bool:
+        return any(spending.usage for spending in self.spending.values())
+
     def spend_up_to(self, total: Usage) -> None:
         """Count whatever the source's own total has beyond the sum so far."""
         for spending in self.spending.values():
-            total = add_usage(total, spending.usage, -1)
+            total = add_usage(total, spending.usage or Usage(), -1)
         self.spend("remainder", total)
 
     def awaits(self, call_id: object) -> bool:
-        return any(call.id == call_id for call in self._nodes[self.position].open_calls)
+        return call_id in [call.id for call in self._nodes[self.position].open_calls]
 
     def first_after(self, number: int) -> int:
         """The first position on this branch past `number`, or 0 if there is none."""
@@ -223,7 +244,9 @@ class Draft:
     def _last_time(self) -> int:
         return self._time_ms or self.details.created_ms or self.file_time_ms
 
-    def _account(self, message: Message, mark: bytes, request: object, turn: str) -> None:
+    def _account(
+        self, message: Message, mark: bytes, request: object, turn: str, calls: tuple[ToolCall, ...] = ()
+    ) -> None:
         details, is_timed = self.details, bool(message.time_ms)
         if is_timed:
             self._time_ms = message.time_ms
@@ -232,28 +255,34 @@ class Draft:
         else:
             message.time_ms = self._last_time()
         message.metadata = {"source": message.metadata} if message.metadata else None
-        if (usage := message.usage) and usage.total_tokens:
+        usage = message.usage if message.usage and message.usage.total_tokens else None
+        if usage or calls:
             # The same conversation at the same times is a copy. With no times it may be a second run.
-            key = digest(request) if request is not None else mark if is_timed else digest(self.id, mark)
+            key = (
+                digest(request) if usage and request is not None else mark if is_timed else self._salt + mark
+            )
             self.spending[key] = Spending(
-                key, message.id, usage, message.origin, message.time_ms, turn, message.interrupted
+                key, message.id, usage, message.origin, message.time_ms, turn, message.interrupted, calls
             )
 
 
-def _chained(earlier: bytes, label: str, parts: Sequence[Part]) -> bytes:
+def _chained(earlier: bytes, label: str, number: int, parts: Sequence[Part]) -> bytes:
     """Digests content. Raises `TypeError` for a field that is not text, which could not be read back."""
-    texts = [label]
+    texts: list[str] = []
     _collect(parts, texts)
-    return sha256(earlier + "\0".join(texts).encode("utf-8", "surrogatepass")).digest()[:DIGEST_BYTES]
+    for text in texts:
+        if type(text) is not str:
+            raise TypeError(f"{text!r:.40} is not text")
+    return digest(earlier, label, number, texts)
 
 
 def _collect(parts: Sequence[Part], texts: list[str]) -> None:
     for part in parts:
-        if isinstance(part, Text):
+        if type(part) is Text:
             texts.append(part.text)
-        elif isinstance(part, ToolCall):
+        elif type(part) is ToolCall:
             texts += part.id, part.name, part.raw_arguments
-        elif isinstance(part, ToolResult):
+        elif type(part) is ToolResult:
             texts.append(part.call_id)
             if isinstance(part.content, str):
                 texts.append(part.content)
@@ -263,5 +292,5 @@ def _collect(parts: Sequence[Part], texts: list[str]) -> None:
             texts += part.text, "" if part.signature is None else part.signature
         elif isinstance(part, File):
             texts += part.media_type, part.name or "", part.url or "", digest(part.data).hex()
-        else:
+        elif isinstance(part, Opaque):
             texts += part.text, digest(part.data).hex()

@@ -23,7 +23,8 @@ Json = dict[str, Any]
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 DIGEST_BYTES = 10
-_MAX_COUNT = 2**44
+_MAX_COUNT = 2**40
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_MS = 253402300799000  # the end of year 9999
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -55,7 +56,7 @@ def as_time(value: object) -> int:
             moment = datetime.fromisoformat(value)
         except ValueError:
             return as_time(as_count(value))
-        value = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000
+        value = ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH).total_seconds() * 1000
     elif not isinstance(value, int | float):
         return 0
     elif value < 10**11:

@@ -144,11 +144,12 @@ class _Run:
 
     def run(self) -> ImportReport:
         report = ImportReport()
-        for file in self._files:
-            self._tell(0)
-            report.files.append(self._import(file))
-            self._done += file.size
-        self._staging.finish()
+        with self._staging.compressor:
+            for file in self._files:
+                self._tell(0)
+                report.files.append(self._import(file))
+                self._done += file.size
+            self._staging.finish()
         self._tell(0)
         return report
 

@@ -57,7 +57,7 @@ class Intake:
             if id in self.report.imported:
                 self.report.imported.remove(id)
 
-        return Staged(self.staging.scope, id, state, on_refusal)
+        return Staged(self.staging, id, state, on_refusal)
 
     def skip(self, reason: str) -> None:
         """Say that part or all of the file is left out."""

@@ -21,7 +21,7 @@ from turnkeep.sessions.files.restoring import UNDER_WAY
 from turnkeep.sessions.state.grants import GRANT, Grant
 from turnkeep.sessions.view import Scope
 from turnkeep.storage import bulk, codec, usage
-from turnkeep.storage.catalog import State
+from turnkeep.storage.catalog import NewSession, State
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.log import Log
 from turnkeep.storage.records import Records
@@ -91,7 +91,7 @@ def _add(source: Source, intake: Intake, document: Json, renamed: dict[str, str]
     if id != name:
         intake.report.notes.append(f"session {name} exists with other content, so this one is {id}")
     staged = intake.stage(id, state)
-    staged.new.updated_at = rest.columns.get("updated_at", 0)
+    staged.new = partial(NewSession, id=id, updated_at=rest.columns.get("updated_at", 0))
     for index, entry in enumerate(entries[state.head if state else 0 :]):
         if index % 32 == 31:
             intake.staging.offer(staged)

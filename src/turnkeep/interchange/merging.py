@@ -9,7 +9,6 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from turnkeep.interchange import session_state
-from turnkeep.interchange.details import Details
 from turnkeep.interchange.draft import Draft, Progress
 from turnkeep.interchange.fields import digest
 from turnkeep.interchange.reading.source import Source
@@ -85,9 +84,9 @@ class Merge:
 
     def _encode(self) -> None:
         entries, self.draft.entries = self.draft.entries, []
+        self.changed = self.changed or bool(entries)
+        self._left_branch = self._left_branch or Jump in map(type, entries)
         for entry in entries:
-            self.changed = True
-            self._left_branch = self._left_branch or isinstance(entry, Jump)
             try:
                 self.staged.add(entry)
             except InvalidInput as error:
@@ -116,9 +115,9 @@ class Merge:
                 if self._left_branch or (name in fresh and note.value != draft.noted_choices):
                     self._append(note)
         if draft.has_content and self.changed and spent:
-            self._bill = self._staging.accounts.bill_for(
-                self.staged.state, list(draft.spending.values()), is_current=not draft.is_older_copy
-            )
+            self._bill = self._staging.accounts.bill_for(self.staged.state, draft)
+            if self.staged.state:
+                self._bill.write_ahead(self._staging.scope.db, self.staged.state)
         self._prepare(fresh)
         self._on_close(self)
 
@@ -127,11 +126,13 @@ class Merge:
         self.draft.head += 1
 
     def _prepare(self, fresh: set[str]) -> None:
-        draft = self.draft
-        self._receipt.head = draft.head
+        self._receipt.head = self.draft.head
         if not self.staged.state:
-            self.staged.new = NewSession(id=draft.id, listed=1, **_times(draft), **_columns(draft.details))
+            self.staged.new = self._new_session
         self.staged.also = partial(self._save, fresh)
+
+    def _new_session(self) -> NewSession:
+        return NewSession(id=self.draft.id, listed=1, **_times(self.draft), **self._columns())
 
     def _save(self, fresh: set[str], tx: Transaction, log: int) -> None:
         scope, draft = self._staging.scope, self.draft
@@ -150,9 +151,19 @@ class Merge:
         if self._bill:
             self._bill.write(tx, scope.namespace, log)
 
+    def _columns(self) -> dict[str, Any]:
+        details = self.draft.details
+        return {
+            "kind": details.kind,
+            "title": details.title,
+            "title_source": details.title_source if details.title else "",
+            "directory": self._staging.listed_form(details.folders[0]) if details.folders else "",
+            "parent_id": details.parent,
+        }
+
     def _updates(self, fresh: set[str], stored: dict[str, Any]) -> dict[str, Any]:
         """What changed at the source, short of a title given here."""
-        columns = _columns(self.draft.details)
+        columns = self._columns()
         sources = {"title_source": "title", "directory": "folders", "parent_id": "parent"}
         updates = {name: value for name, value in columns.items() if sources.get(name, name) in fresh}
         if stored["title_source"] == "user" and not self._is_new:
@@ -175,13 +186,3 @@ def _times(draft: Draft) -> dict[str, Any]:
     created = details.created_ms or details.updated_ms or draft.file_time_ms
     updated = max(created, details.updated_ms or draft.file_time_ms)
     return {"created_at": created * 1000, "updated_at": updated * 1000}
-
-
-def _columns(details: Details) -> dict[str, Any]:
-    return {
-        "kind": details.kind,
-        "title": details.title,
-        "title_source": details.title_source if details.title else "",
-        "directory": details.local_folders()[0] if details.folders else "",
-        "parent_id": details.parent,
-    }

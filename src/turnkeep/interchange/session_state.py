@@ -1,23 +1,29 @@
 """Stores what an import knows of a session beside its log and its row."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import astuple
 
-from turnkeep.interchange.details import Details
-from turnkeep.interchange.draft import Spending
+from turnkeep.interchange.details import Details, listed_form
+from turnkeep.interchange.draft import Draft, Spending
+from turnkeep.model.entries import number_of
 from turnkeep.model.messages import Origin
 from turnkeep.sessions.state import budget
 from turnkeep.sessions.state.grants import GRANT, Grant, store_grants
 from turnkeep.sessions.state.preferences import PREFERENCE
 from turnkeep.sessions.view import Scope
-from turnkeep.storage import bulk, catalog, usage
+from turnkeep.storage import bulk, catalog
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import to_column
-from turnkeep.storage.database import Transaction
+from turnkeep.storage.database import Conflict, Database, Row, Transaction
 from turnkeep.storage.records import Records
 
+_OUTCOMES = {False: "completed", True: "failed", None: "interrupted"}
+_REQUESTS_A_TRANSACTION = 4000
 _NO_ORIGIN = Origin()
 _REQUESTS = "turnkeep.imported_requests"
 
@@ -28,7 +34,7 @@ def save(tx: Transaction, namespace: str, log: int, details: Details, fresh: Col
         name: getattr(details, name) for name in ("summary", "channel", "pinned") if name in fresh
     }
     if "folders" in fresh and len(details.folders) > 1:
-        labels["folders"] = details.local_folders()
+        labels["folders"] = list(map(listed_form, details.folders))
     if labels:
         catalog.update(tx, namespace, log, **labels)
     for name in ("mode", "draft"):
@@ -54,8 +60,9 @@ class Accounts:
         self._scope = scope
         self._counted: set[bytes] | None = None
 
-    def bill_for(self, state: State | None, spending: Sequence[Spending], *, is_current: bool) -> "Bill":
-        """What to write for a session. Unless its source `is_current`, nothing counted is taken back."""
+    def bill_for(self, state: State | None, draft: Draft) -> "Bill":
+        """What to write for a session. If its source is an older copy, nothing counted is taken back."""
+        spending, is_current = draft.spending.values(), not draft.is_older_copy
         scope = self._scope
         if self._counted is None:
             records = bulk.records_by_kind(scope.db, scope.namespace, _REQUESTS, dict[bytes, str])
@@ -68,28 +75,57 @@ class Accounts:
         ]
         self._counted.update(one.request for one in own)
         after = ({} if is_current else before) | {one.request: one.key for one in own}
-        return Bill([_row(one) for one in own], set(before.values()) - set(after.values()), after)
+        return Bill(own, draft.call_failed, set(before.values()) - set(after.values()), after)
 
 
-class Bill(msgspec.Struct):
-    facts: list[bulk.RequestRow]
+class Bill(Struct):
+    spending: list[Spending]
+    call_failed: dict[str, bool]
     superseded: set[str]
     requests: dict[bytes, str]  # to the key of its fact
 
+    def write_ahead(self, db: Database, state: State) -> None:
+        """Write most of a long bill in transactions of its own, as far as its replies are stored."""
+        with suppress(Conflict):  # the session was deleted, which its own write then reports
+            while len(self.spending) > _REQUESTS_A_TRANSACTION:
+                part = self.spending[:_REQUESTS_A_TRANSACTION]
+                if any(number_of(one.key) > state.head for one in part):
+                    break
+                db.write(
+                    "import", partial(_put_alone, state.log, *self._rows(state.log, part)), durable=False
+                )
+                del self.spending[:_REQUESTS_A_TRANSACTION]
+
     def write(self, tx: Transaction, namespace: str, log: int) -> None:
         for key in self.superseded:
-            usage.delete(tx, log, key)
-        if self.facts or self.superseded:
-            bulk.put_requests(tx, log, self.facts)
+            bulk.delete_usage(tx, log, key)
+        if self.spending or self.superseded:
+            requests, calls = self._rows(log, self.spending)
+            bulk.put_requests(tx, requests)
+            bulk.put_tool_calls(tx, calls)
             _requests(namespace, log).put(tx, "", self.requests)
+
+    def _rows(self, log: int, spending: Sequence[Spending]) -> tuple[list[Row], list[Row]]:
+        requests: list[Row] = []
+        calls: list[Row] = []
+        for one in spending:
+            turn, start = one.turn, one.time_ms * 1000
+            if one.usage:
+                origin = one.origin or _NO_ORIGIN
+                model, provider = to_column(origin.model), to_column(origin.provider)
+                status = "interrupted" if one.interrupted else "completed"
+                requests.append((log, one.key, model, provider, status, turn, start, *astuple(one.usage)))
+            for call in one.calls:
+                status = _OUTCOMES[self.call_failed.get(call.key)]
+                calls.append((log, call.key, to_column(call.name), status, turn, start))
+        return requests, calls
+
+
+def _put_alone(log: int, requests: list[Row], calls: list[Row], tx: Transaction) -> None:
+    catalog.lock(tx, log)
+    bulk.put_requests(tx, requests)
+    bulk.put_tool_calls(tx, calls)
 
 
 def _requests(namespace: str, log: int) -> Records[dict[bytes, str]]:
     return Records(namespace, log, _REQUESTS, dict[bytes, str])
-
-
-def _row(spending: Spending) -> bulk.RequestRow:
-    origin = spending.origin or _NO_ORIGIN
-    status = "interrupted" if spending.interrupted else "completed"
-    texts = spending.key, to_column(origin.model), to_column(origin.provider), status, spending.turn
-    return texts, spending.time_ms * 1000, spending.usage

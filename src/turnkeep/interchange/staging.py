@@ -1,53 +1,54 @@
 """Gathers imported sessions into transactions large enough to be fast, and too short to hold anyone up."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
+from turnkeep.interchange.details import listed_form
 from turnkeep.interchange.session_state import Accounts
-from turnkeep.model.entries import Entry, Jump, Note
+from turnkeep.model.entries import Entry
 from turnkeep.sessions.view import Scope
-from turnkeep.storage import appending, bulk, catalog, changes, codec, leases
+from turnkeep.storage import catalog, changes, leases
+from turnkeep.storage.batch import Batch
 from turnkeep.storage.catalog import NewSession, State
-from turnkeep.storage.codec import Encoded
 from turnkeep.storage.database import Conflict, Transaction
 
 _TRANSACTION_BYTES = 2 * 2**20
 _TRANSACTION_SESSIONS = 200
-_UNMARKED = Note("", None)
 
 
 class Staged:
     """Entries on their way into one session. `state` is None until the session exists."""
 
-    def __init__(self, scope: Scope, id: str, state: State | None, on_refusal: Callable[[str], None]) -> None:
-        self.scope, self.id, self.state, self.on_refusal = scope, id, state, on_refusal
-        self.new = NewSession(id=id)
+    def __init__(
+        self, staging: "Staging", id: str, state: State | None, on_refusal: Callable[[str], None]
+    ) -> None:
+        self.scope, self.id, self.state, self.on_refusal = staging.scope, id, state, on_refusal
+        self._compressor = staging.compressor
+        self.new: Callable[[], NewSession] | None = None  # describes a session that is yet to be made
         # Whatever else belongs in the same transaction. It is given the session's log.
         self.also: Callable[[Transaction, int], None] | None = None
-        self.entries: list[Entry] = []
-        self.encoded: list[Encoded] = []
+        self.batch = Batch(state.head if state else 0, self._compressor)
         self.size = 0  # of what was added since it was last offered
         self.is_complete = False
         self.is_refused = False
 
     def add(self, entry: Entry) -> None:
-        entry = self.scope.storable(entry)
-        encoded = codec.encode_entry(entry)
-        # The others are needed as bytes only, and holding on to them keeps the garbage collector busy.
-        self.entries.append(entry if isinstance(entry, Jump) or appending.mark_of(entry) else _UNMARKED)
-        self.encoded.append(encoded)
-        self.size += len(encoded.payload) + (sum(map(len, encoded.blobs.values())) if encoded.blobs else 0)
+        self.size += self.batch.add(self.scope.storable(entry))
 
     def write(self, tx: Transaction) -> State | None:
-        state = self.state or catalog.state_of(tx, catalog.insert(tx, self.scope.namespace, self.new))
+        state = self.state
+        if not state and self.new:
+            state = catalog.state_of(tx, catalog.insert(tx, self.scope.namespace, self.new()))
         assert state
-        bulk.extend(tx, self.scope.namespace, state, self.entries, self.encoded)
+        self.batch.append_to(tx, self.scope.namespace, state)
         if self.also:
             self.also(tx, state.log)
         return None if self.is_complete else catalog.state_of(tx, state.log)
 
     def clear(self, state: State | None) -> None:
-        self.state, self.entries, self.encoded, self.size = state, [], [], 0
-        self.also = None
+        self.state, self.size, self.new, self.also = state, 0, None, None
+        self.batch = Batch(self.batch.head, self._compressor)
 
     def refuse(self, reason: str) -> None:
         self.is_refused = True
@@ -60,6 +61,8 @@ class Staging:
         self._sessions: dict[str, Staged] = {}
         self._size = 0
         self._durable = self._is_unsynced = False
+        self.compressor = ThreadPoolExecutor(1, "turnkeep-import")
+        self.listed_form = cache(listed_form)
         self.accounts = Accounts(scope)
         self._steps: list[Callable[[Transaction], None]] = []
 
@@ -73,6 +76,8 @@ class Staging:
         """Have `staged` written, now or with those that follow."""
         self._sessions[staged.id] = staged
         self._size, staged.size = self._size + staged.size, 0
+        if staged.is_complete:
+            staged.batch.pack()
         # An existing session goes at once, before a writer can resume it.
         is_urgent = staged.state and staged.is_complete
         if is_urgent or self._size >= _TRANSACTION_BYTES or len(self._sessions) >= _TRANSACTION_SESSIONS:
@@ -93,6 +98,7 @@ class Staging:
         sessions, steps = list(self._sessions.values()), self._steps
         self._sessions, self._steps, self._size = {}, [], 0
         for staged in sessions:
+            staged.batch.pack()
             if not staged.state or staged.is_refused:
                 continue
             if staged.state.deleted_at:

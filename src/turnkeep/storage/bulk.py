@@ -1,21 +1,13 @@
 """Whole sessions going in or out at once, as imports and exports need."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from msgspec.structs import astuple
-
-from turnkeep.model.entries import Boundary, Entry, Jump
 from turnkeep.model.messages import Usage
-from turnkeep.storage import appending, catalog, changes, codec, filtering, leases
-from turnkeep.storage.catalog import State
-from turnkeep.storage.codec import Encoded
-from turnkeep.storage.database import Source, Transaction, placeholders
-from turnkeep.storage.log import Log
+from turnkeep.storage import changes, codec, filtering
+from turnkeep.storage.database import Row, Source, Transaction, placeholders
 
 T = TypeVar("T")
-# Key, model, provider, status and turn as column text; the start in microseconds; the tokens.
-RequestRow = tuple[tuple[str, ...], int, Usage]
 
 # The columns that describe a session, as opposed to its log and its lease.
 DESCRIPTIVE_COLUMNS = {
@@ -25,26 +17,6 @@ DESCRIPTIVE_COLUMNS = {
     **dict.fromkeys(("listed", "created_at", "updated_at", "pinned", "archived_at", "deleted_at"), int),
 }
 _IDS_A_QUERY = 500
-
-
-def extend(
-    tx: Transaction, namespace: str, state: State, entries: Sequence[Entry], encoded: Sequence[Encoded]
-) -> None:
-    """Append to a log with no lease. Fails with `Conflict` if it was taken or changed since `state`."""
-    head = state.head + len(entries)
-    leases.advance(tx, state, head, touch=False)
-    catalog.to_be_indexed(tx, state.log, state.head)
-    appending.append(tx, namespace, state.log, state.head + 1, entries, encoded)
-    if len(entries) >= appending.PACK_BATCHES_FROM:
-        tx.run("UPDATE sessions SET sealed = ? WHERE log = ?", head, state.log)
-    moves = [
-        (n, entry) for n, entry in enumerate(entries, state.head + 1) if isinstance(entry, Jump | Boundary)
-    ]
-    if moves:
-        last_jump = max((n for n, entry in moves if isinstance(entry, Jump)), default=state.last_jump)
-        leases.set_branch(
-            tx, state.log, Log(tx, namespace, state.log, state.base).context_start(head), last_jump
-        )
 
 
 def description_of(source: Source, log: int) -> dict[str, Any]:
@@ -81,15 +53,37 @@ def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:
     return True
 
 
-def put_requests(tx: Transaction, log: int, requests: Iterable[RequestRow]) -> None:
-    """As `usage.put`, for the many requests of an import, which come with no durations or labels."""
+def put_requests(tx: Transaction, rows: Sequence[Row]) -> None:
+    """As `usage.put`, for the many requests of an import, which come with no durations or labels.
+
+    A row is the log, key, model, provider, status, turn, start and tokens, as their columns hold them.
+    """
     columns = ("name", "provider", "status", "turn", "started_at", *Usage.__struct_fields__)
-    tx.run_many(
-        f"INSERT INTO usage (log, kind, workspace, trace, key, {', '.join(columns)})"
-        f" VALUES (?, 'request', '', '', ?, {placeholders(columns)}) ON CONFLICT (log, key)"
-        f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in columns)}",
-        [(log, *texts, started_at, *astuple(tokens)) for texts, started_at, tokens in requests],
-    )
+    if rows:
+        tx.run_many(
+            f"INSERT INTO usage (kind, workspace, trace, log, key, {', '.join(columns)})"
+            f" VALUES ('request', '', '', ?, ?, {placeholders(columns)}) ON CONFLICT (log, key)"
+            f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in columns)}",
+            rows,
+        )
+
+
+def put_tool_calls(tx: Transaction, rows: Sequence[Row]) -> None:
+    """A row is the log, key, tool, status, turn and start. An outcome that is known already stands."""
+    if rows:
+        tx.run_many(
+            f"INSERT INTO usage (kind, provider, workspace, trace, {', '.join(Usage.__struct_fields__)},"
+            " log, key, name, status, turn, started_at)"
+            " VALUES ('tool', '', '', '', 0, 0, 0, 0, 0, ?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (log, key) DO UPDATE SET status = excluded.status"
+            " WHERE usage.status = 'interrupted'",
+            rows,
+        )
+
+
+def delete_usage(tx: Transaction, log: int, key: str) -> None:
+    """Delete a request's fact and those of its tool calls, whose keys go on from it with a hyphen."""
+    tx.run("DELETE FROM usage WHERE log = ? AND key BETWEEN ? AND ?", log, key, f"{key}-~")
 
 
 def records_by_kind(source: Source, namespace: str, kind: str, type: type[T]) -> Iterator[T]:
