@@ -179,6 +179,10 @@ class Format(ABC):
                 quirks = replace(quirks, **changes)
         return quirks
 
+    def as_given(self, messages: list[Message]) -> list[Json] | None:
+        """The messages with no repair, if the format has a quicker way to them than its renderer."""
+        return None
+
     def copy_of(self, item: Any) -> Any:
         """A private, plain copy of a caller's message, response or event."""
         return plain(item)

@@ -47,6 +47,8 @@ def parse(messages: Iterable[Any], format: str) -> list[Message]:
 def items(messages: list[Message], format: str) -> list[dict[str, Any]]:
     """The messages with no repair: as given if they came in this format, else plainly converted."""
     target = format_named(format)
+    if (given := target.as_given(messages)) is not None:
+        return given
     messages = join_fragments(messages)
     portable = [message if message.format in target.formats else _portable(message) for message in messages]
     kept = [message for message in portable if message.parts or message.format in target.formats]

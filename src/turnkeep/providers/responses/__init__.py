@@ -5,6 +5,7 @@ from turnkeep.model.messages import Message, Part, Reasoning
 from turnkeep.providers.base import Format, Setting
 from turnkeep.providers.definitions import functions_of, system_text
 from turnkeep.providers.responses import item_rules, parsing
+from turnkeep.providers.responses.as_given import as_given
 from turnkeep.providers.responses.rendering import ResponsesRenderer
 from turnkeep.providers.responses.streaming import ResponsesFolder
 from turnkeep.providers.shapes import Json
@@ -27,6 +28,9 @@ class OpenAIResponses(Format):
         many_images_side=65_535,
     )
     aliases = ("openai",)
+
+    def as_given(self, messages: list[Message]) -> list[Json] | None:
+        return as_given(messages, self.renderer(self, self.default_quirks, None))
 
     def parse(self, item: Json) -> Message:
         return parsing.parse_item(item)
