@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 import threading
 
 import pytest
@@ -97,6 +98,31 @@ def test_items_of_any_kind_come_back_exactly_as_given(store, wrap):
 
     asyncio.run(main())
     assert len(store.read("s").transcript()) == 1
+
+
+def test_the_sdks_own_items_come_back_as_private_copies(store):
+    text = {"annotations": [{"type": "file_path"}], "text": "a lone \ud800", "type": "output_text"}
+    items = [
+        {"id": "msg_1", "content": [text], "role": "assistant", "status": "completed", "type": "message"},
+        {"arguments": "{}", "call_id": "c", "name": "t", "type": "function_call", "more": {"n": [2**70]}},
+        {"call_id": "c", "output": "done", "type": "function_call_output"},
+    ]
+    session = TurnkeepSession("s", store)
+    asyncio.run(session.add_items(items))
+    first = asyncio.run(session.get_items(sys.maxsize))
+    first[0]["content"][0]["annotations"][0].clear()
+    first[1]["more"]["n"].clear()
+    first[2].clear()
+    assert json.dumps(asyncio.run(session.get_items())) == json.dumps(items)
+
+
+def test_a_summary_is_popped_like_any_item(store):
+    with store.create("s") as plain:
+        plain.add_user("hello")
+        plain.compact("They said hello.")
+    session = TurnkeepSession("s", store)
+    assert "They said hello." in str(asyncio.run(session.pop_item()))
+    assert asyncio.run(session.get_items()) == []
 
 
 def test_a_batch_with_something_that_is_no_item_stores_nothing(store):

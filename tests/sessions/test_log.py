@@ -107,11 +107,40 @@ def test_replacing_leaves_no_branch_and_no_call_looks_as_if_never_run(store):
     assert len(store.read("s").branches()) == 1
 
 
+def test_replacing_keeps_what_is_only_shown_and_takes_a_summary_too(store):
+    with store.create("s") as session:
+        log, shown = session.log("mine"), Message("user", [Text("shown")], audience="display")
+        stored, _ = log.write([said("one"), said("two"), shown, said("three")])
+        log.write([said("2")], replacing=stored[1].id)
+        assert (texts(log.context()), texts(session.transcript())) == (["one", "2"], ["one", "shown", "2"])
+        session.compact("so far", keep_turns=1)
+        log.write([said("anew")], replacing=log.context()[0].id)
+        assert texts(log.context()) == ["anew"]
+
+
+def test_a_write_that_meets_a_redaction_gives_a_version_that_is_out_of_date(store):
+    with store.create("s") as session:
+        log = session.log("mine")
+        _, version = log.write([said("the password is swordfish")])
+        store.redact("swordfish")
+        _, version = log.write(entries={"k": 1}, expect=version)
+        assert version != log.version()
+
+
+def test_writes_with_no_lease_are_packed_though_nothing_is_closed(store):
+    for index in range(70):
+        store.log("s", "mine").write([said(str(index))])
+    assert store._db.query("SELECT count(*) FROM entries") == [(1 + 6,)]
+    assert texts(store.log("s", "mine").context()) == [str(index) for index in range(70)]
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
         {"entries": {"k": object()}},
         {"entries": {"\0": 1}},
+        {"entries": {"k": {"a set"}}},
+        {"entries": [("k", 1)]},
         {"after": "", "replacing": "1-a"},
         {"format": "x"},
     ],

@@ -111,29 +111,35 @@ def on_other_branch(view: View, tip: int, message: Message) -> list[Entry]:
 def pop(writer: Writer) -> Message | None:
     with writer.lock:
         writer.check_idle()
-        conversation = writer.conversation()
-        if not conversation.messages:
-            summary = conversation.boundary and conversation.boundary.summary
-            if summary:
-                writer.commit("pop", [Boundary(time_ms=now_ms())])
-            return summary or None
-        message = conversation.messages[-1]
-        number = number_of(message.id)
-        entries: list[Entry] = [
-            Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())
-        ]
-        # Only the message goes: state written after it is carried over.
-        for run in writer.log.read(writer.branch(number + 1), notes=True):
-            for entry in run.entries:
-                if isinstance(entry, Message):
-                    entry.id, entry.key = "", None
+        if not (context := writer.conversation().context()):
+            return None
+        writer.commit("pop", taking_off(writer, context[-1].id))
+        return context[-1]
+
+
+def taking_off(writer: Writer, id: str) -> list[Entry]:
+    """The entries that take this message, and the later ones that a model sees, off the active branch."""
+    boundary = writer.conversation().boundary
+    if boundary and boundary.summary and boundary.summary.id == id:
+        return [Boundary(time_ms=now_ms())]
+    number = number_of(writer.message(id).id)
+    if not writer.is_active(number):
+        raise InvalidInput(f"message {id} is not on the active branch", code="off_branch")
+    entries: list[Entry] = [Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())]
+    answered = []
+    # Only messages go: state written after them is carried over.
+    for run in writer.log.read(writer.branch(number), notes=True):
+        for entry in run.entries:
+            if not isinstance(entry, Message):
                 if not isinstance(entry, Jump | Sent) and not _is_checkpoint(entry):
                     entries.append(entry)
-        # Without its result the call is open again, but it must not look as if it never ran.
-        answered = [part.call_key for part in message.parts if isinstance(part, ToolResult)]
-        entries += [CallUpdate(key, "unknown", now_ms()) for key in answered if key]
-        writer.commit("pop", entries)
-        return message
+            elif entry.audience == "display" and entry.id != id:
+                entry.id, entry.key = "", None
+                entries.append(entry)
+            else:
+                answered += [part.call_key for part in entry.parts if isinstance(part, ToolResult)]
+    # Without its result a call is open again, but it must not look as if it never ran.
+    return entries + [CallUpdate(key, "unknown", now_ms()) for key in answered if key]
 
 
 def _is_checkpoint(entry: Entry) -> bool:

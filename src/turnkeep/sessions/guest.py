@@ -11,6 +11,9 @@ from turnkeep.storage.database import Conflict, Transaction
 
 T = TypeVar("T")
 
+# A guest has no close at which to pack its last rows, so it packs them more often.
+_SEAL_EVERY = 64
+
 
 class Guest(Writer):
     """It never asks the database where the log stands: a write from a stale state raises `Conflict`."""
@@ -36,6 +39,9 @@ class Guest(Writer):
 
     def catch_up(self, state: State) -> None:
         self._adopt(state)
+
+    def _should_seal(self, old_head: int, state: State) -> bool:
+        return old_head // _SEAL_EVERY < state.head // _SEAL_EVERY or super()._should_seal(old_head, state)
 
     def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
         def noted_for_search(tx: Transaction) -> T:

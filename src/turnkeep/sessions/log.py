@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from turnkeep import providers
-from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, Sent, message_id, now_ms, number_of
+from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, message_id, now_ms, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState
 from turnkeep.model.messages import Message, ToolResult
 from turnkeep.model.values import plain
+from turnkeep.sessions.branching import taking_off
 from turnkeep.sessions.content import messages_from
 from turnkeep.sessions.guest import Guest
 from turnkeep.sessions.state import checks
@@ -59,7 +60,9 @@ class SessionLog:
     def items(self, format: str, *, last: int | None = None) -> list[dict[str, Any]]:
         """`context` in a provider's format, as `SessionReader.items` gives it, or its `last` messages."""
         context = self.context()
-        return providers.items(context if last is None else context[max(len(context) - last, 0) :], format)
+        if last is not None:
+            context = context[max(len(context) - checks.count(last, "last"), 0) :]
+        return providers.items(context, format)
 
     def messages(self) -> list[Message]:
         """Every message of every branch, in the order of writing."""
@@ -111,8 +114,11 @@ class SessionLog:
                 parsed = _parsed(messages, format)
                 writer = self._ready(expect) if is_stale or not self._is_guest else self._writer
                 assert writer is not None
+                # A redaction that this write is the first to meet must still make the caller read again.
+                revision = writer.state.revision
                 try:
-                    return _commit(writer, self._kind, parsed, entries, after, replacing), _version(writer)
+                    stored = _commit(writer, self._kind, parsed, entries, after, replacing)
+                    return stored, _version(writer, revision)
                 except Conflict:
                     if not self._is_guest:
                         raise
@@ -159,10 +165,11 @@ class SessionLog:
         return f"<turnkeep.SessionLog {self.id!r}>"
 
 
-def _version(writer: Writer | None) -> str:
+def _version(writer: Writer | None, revision: int | None = None) -> str:
     if writer is None or not writer.state.head:
         return ""
-    return f"{writer.state.log}.{writer.state.head}.{writer.state.revision}"
+    state = writer.state
+    return f"{state.log}.{state.head}.{state.revision if revision is None else revision}"
 
 
 def _parsed(messages: Sequence[Any], format: str | None) -> list[Message]:
@@ -180,17 +187,21 @@ def _commit(
     if after is not None:
         # Nothing says whether the calls that are open there ran on another branch.
         target = number_of(writer.message(after).id) if after else 0
-        entries = _branched(writer, Jump(target, "switch", now_ms()), [CallUpdate("", "unknown")], messages)
+        moving: list[Entry] = [Jump(target, "switch", now_ms()), CallUpdate("", "unknown")]
+        entries = _moved(writer, moving, messages)
     elif replacing is not None:
-        entries = _replaced(writer, replacing, messages)
-    writer.stamp(entries)
-    changes = (given(messages) if callable(given) else given) or {}
-    changes = {checked_key(key): plain(value) for key, value in changes.items()}
+        entries = _moved(writer, taking_off(writer, replacing), messages)
+    if callable(given):
+        writer.stamp(entries)
+        given = given(messages)
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidInput(f"`entries` is a dict from key to value, not a {type(given).__name__}")
+    changes = {checked_key(key): plain(value) for key, value in given.items()} if given else {}
     if not entries and not changes:
         return []
-    records = writer.records(kind, object)
 
     def change(tx: Transaction) -> None:
+        records = writer.records(kind, object)
         for key, value in changes.items():
             if value is None:
                 records.delete(tx, key)
@@ -198,35 +209,20 @@ def _commit(
                 records.put(tx, key, value)
 
     # With no message the head moves all the same, so that the fence and the version cover the write.
-    stored = writer.commit("append", entries or [Note("", None)], change)
+    stored = writer.commit("append", entries or [Note("", None)], change if changes else None)
     if writer.running:
-        writer.running -= {result.call_key for result in _results(messages)}
+        writer.running -= {
+            p.call_key for message in messages for p in message.parts if isinstance(p, ToolResult)
+        }
     return [entry for entry in stored if isinstance(entry, Message)]
 
 
-def _results(entries: Sequence[Entry]) -> list[ToolResult]:
-    parts = (part for entry in entries if isinstance(entry, Message) for part in entry.parts)
-    return [part for part in parts if isinstance(part, ToolResult)]
-
-
-def _replaced(writer: Writer, id: str, messages: list[Message]) -> list[Entry]:
-    """As `pop` does, only the messages go, and a call that loses its result must not look as if never run."""
-    number = number_of(writer.message(id).id)
-    if not writer.is_active(number):
-        raise InvalidInput(f"message {id} is not on the active branch", code="off_branch")
-    tail = [entry for run in writer.log.read(writer.branch(number), notes=True) for entry in run.entries]
-    kept = [entry for entry in tail if not isinstance(entry, Message | Jump | Sent)]
-    reopened = [CallUpdate(result.call_key, "unknown") for result in _results(tail) if result.call_key]
-    jump = Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())
-    return _branched(writer, jump, [*kept, *reopened], messages)
-
-
-def _branched(writer: Writer, jump: Jump, between: list[Entry], messages: list[Message]) -> list[Entry]:
+def _moved(writer: Writer, moving: list[Entry], messages: list[Message]) -> list[Entry]:
     """Results answer the calls of the branch that they join, not of the one that is left."""
-    log = writer.log
-    spans = log.branch(jump.to, log.context_start(jump.to)) if jump.to else []
+    log, target = writer.log, moving[0].to if isinstance(moving[0], Jump) else 0
+    spans = log.branch(target, log.context_start(target)) if target else []
     pairing, nonce = writer.fold(log.read(spans)).pairing(), os.urandom(6).hex()
-    for number, message in enumerate(messages, writer.state.head + 2 + len(between)):
+    for number, message in enumerate(messages, writer.state.head + 1 + len(moving)):
         message.time_ms = message.time_ms or now_ms()
         pairing.link(message, message_id(number, nonce))
-    return [jump, *between, *messages]
+    return [*moving, *messages]

@@ -169,10 +169,7 @@ class Writer(View):
                     self._describe(tx, state, stored)
                 if also is not None:
                     also(tx)
-                if (
-                    state.head - state.sealed >= SEGMENT_ENTRIES
-                    or self._loose_bytes >= appending.SEGMENT_BYTES
-                ):
+                if self._should_seal(old.head, state):
                     state.sealed = appending.seal(tx, state.log, state.sealed)
                 return state
 
@@ -183,6 +180,9 @@ class Writer(View):
             self._remember(old.head + 1, stored)
             self._in_doubt = False
             return stored
+
+    def _should_seal(self, old_head: int, state: State) -> bool:
+        return state.head - state.sealed >= SEGMENT_ENTRIES or self._loose_bytes >= appending.SEGMENT_BYTES
 
     def write(self, name: str, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
         """A fenced transaction that adds nothing to the log."""

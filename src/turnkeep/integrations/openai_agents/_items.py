@@ -7,6 +7,7 @@ from agents import SessionSettings
 
 import turnkeep
 from turnkeep import InvalidInput, LimitExceeded, Message, Opaque, SessionLog
+from turnkeep.integrations._stores import until_unchanged
 
 NAME = "openai-agents"
 FORMAT = "openai-responses"
@@ -36,24 +37,26 @@ def _parsed(item: Item) -> Message:
 
 
 def limit_of(limit: int | None, settings: SessionSettings | None) -> int | None:
-    """A negative limit is none, as in the SDK's own sessions."""
+    """A negative limit is none, as in the SDK's own sessions. So is one that no session can reach."""
     if limit is None and settings is not None:
         limit = settings.limit
-    return None if limit is None or limit < 0 else limit
+    return limit if limit is not None and 0 <= limit < 2**32 else None
 
 
 def newest(items: list[Item], limit: int | None) -> list[Item]:
     return items if limit is None else items[max(len(items) - limit, 0) :]
 
 
-def pop(log: SessionLog, session: turnkeep.Session) -> Item | None:
+def pop(log: SessionLog) -> Item | None:
     """A reply that was recorded whole, outside this SDK, can be several items. Only the last one goes."""
-    while context := log.context():
-        items = log.items(FORMAT, last=1)
-        if len(items) > 1:
-            add(log, items[:-1], replacing=context[-1].id)
-        else:
-            session.pop()
-        if items:
-            return items[-1]
-    return None
+
+    def attempt() -> Item | None:
+        while True:
+            version, context, items = log.version(), log.context(), log.items(FORMAT, last=1)
+            if not context:
+                return None
+            add(log, items[:-1], replacing=context[-1].id, expect=version)
+            if items:
+                return items[-1]
+
+    return until_unchanged(attempt)

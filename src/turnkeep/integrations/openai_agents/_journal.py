@@ -36,7 +36,7 @@ class Journal:
             await off_loop(lambda: self._save(items))
 
     async def pop_item(self) -> TResponseInputItem | None:
-        return await off_loop(lambda: _items.pop(self._log, self._session))
+        return await off_loop(lambda: _items.pop(self._log))
 
     async def clear_session(self) -> None:
         await off_loop(self._session.clear_context)

@@ -63,17 +63,11 @@ class TurnkeepSession:
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Take the newest item off the session, and return it."""
-        return await off_loop(self._pop)
+        return await off_loop(lambda: _items.pop(self._log))
 
     async def clear_session(self) -> None:
         """Empty the session for the SDK. Its transcript stays until the session is deleted."""
         await off_loop(self._clear)
-
-    def _pop(self) -> TResponseInputItem | None:
-        if not self._log.version():
-            return None
-        with self._store.resume(self.session_id) as session:
-            return _items.pop(session.log(_items.NAME), session)
 
     def _clear(self) -> None:
         if self._log.version():
