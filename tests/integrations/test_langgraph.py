@@ -4,6 +4,7 @@ import itertools
 import operator
 import pickle
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypedDict
 
@@ -45,6 +46,14 @@ class ListState(TypedDict):
 @dataclasses.dataclass
 class Card:
     number: str
+
+
+@dataclasses.dataclass(eq=False)
+class Table:
+    rows: list
+
+    def __eq__(self, other):
+        raise ValueError("The truth value of a table is ambiguous")
 
 
 def graph_with(saver, folder, state=MessagesState, pause=0, task_each=False):
@@ -179,6 +188,38 @@ def test_values_of_any_kind_come_back_and_redaction_reaches_them(store):
     store.redact(SECRET)
     redacted = saver.get(CONFIG)["channel_values"]
     assert isinstance(redacted["card"], Card) and SECRET not in repr(redacted)
+
+
+def test_an_artifact_that_cannot_be_compared_is_stored_once(store):
+    saver, message = TurnkeepSaver(store), ToolMessage("rows", tool_call_id="c", artifact=Table([1]))
+    put(saver, messages=[message])
+    put(saver, messages=[message, AIMessage("done")])
+    assert TurnkeepSaver(store).get(CONFIG)["channel_values"]["messages"][0].artifact.rows == [1]
+    assert len(store.log("s", "langgraph").messages()) == 2
+
+
+def test_text_redacted_during_a_run_is_not_given_to_the_next(store):
+    saver, message = TurnkeepSaver(store), HumanMessage(f"use {SECRET}", id="1")
+    with saver.run("s"):
+        put(saver, messages=[message])
+        store.redact(SECRET)
+        put(saver, messages=[message])
+    assert SECRET not in repr(saver.get(CONFIG))
+
+
+@pytest.mark.parametrize(("values", "commits"), [([0, 1, 2], 1), ([0, range(3), 2], None)])
+def test_writes_that_wait_share_a_commit_and_a_bad_one_fails_alone(store, values, commits):
+    saver = TurnkeepSaver(store, serde=JsonPlusSerializer(pickle_fallback=True))
+    config, thread = put(saver), saver._thread("s")
+    head = store._db.query("SELECT head FROM sessions")[0][0]
+    with ThreadPoolExecutor(3) as pool, thread._lock:
+        writes = [pool.submit(saver.put_writes, config, [("n", v)], str(i)) for i, v in enumerate(values)]
+        while len(thread._changes._waiting) < 3:
+            time.sleep(0.001)
+    assert [write.exception() is None for write in writes] == [type(value) is int for value in values]
+    stored = [value for *_, value in TurnkeepSaver(store).get_tuple(config).pending_writes]
+    assert stored == [value for value in values if type(value) is int]
+    assert commits in (None, store._db.query("SELECT head FROM sessions")[0][0] - head)
 
 
 def test_a_pickle_is_neither_stored_nor_loaded(store):

@@ -8,7 +8,7 @@ from turnkeep import Message, SessionLog
 from turnkeep.integrations._skeletons import fill, hollow
 from turnkeep.integrations._stores import damaged
 from turnkeep.integrations.langgraph._messages import FORMAT, TYPES, neutral
-from turnkeep.integrations.langgraph._values import Codec, add_number
+from turnkeep.integrations.langgraph._values import Codec, add_number, tagged
 
 START = -1
 
@@ -36,6 +36,9 @@ class Conversation:
         self._stored: dict[int, _Stored] = {}
         self._by_label: dict[Any, list[int]] = {}
         self._next = 0
+        # The last list that was followed: the class, fields and extra fields of each message, and its tree.
+        self._seen: list[tuple[type, dict[str, Any], dict[str, Any]]] = []
+        self._seen_tree: list[Any] = []
         for message in log.messages():
             if message.format == FORMAT:
                 number, name, skeleton = message.wire
@@ -59,12 +62,15 @@ class Conversation:
             raise damaged(self.log.id, "a message of a checkpoint")
         return stored.name, stored.fields
 
+    def has_like(self, fields: dict[str, Any]) -> bool:
+        return _label(fields) in self._by_label
+
     def number_of(self, name: str, fields: dict[str, Any], after: int = START) -> int | None:
         """An equal stored message: if possible, the next one on the active branch after that number."""
         other = None
         for number in self._by_label.get(_label(fields), ()):
             stored = self._stored[number]
-            if stored.name == name and stored.fields == fields:
+            if stored.name == name and _equal(stored.fields, fields):
                 if number > after and number in self._active:
                     return number
                 other = number
@@ -76,9 +82,11 @@ class Conversation:
         Messages that the graph trimmed away stay on the branch. From one that it changed on, the list
         becomes a new branch.
         """
-        step, tree = Step(START, []), list[Any]()
-        anchor = START
-        for value in values:
+        step, anchor = Step(START, []), START
+        seen, tree = self._unchanged_start(values)
+        if seen:
+            anchor = tree[-1]["v"][1] - 1
+        for value in values[len(seen) :]:
             if type(value) not in TYPES:
                 tree.append(codec.encode(value))
                 continue
@@ -88,7 +96,19 @@ class Conversation:
             else:
                 number = self._add(codec, value, step)
             add_number(tree, number)
+            seen.append((type(value), self._stored[number].fields, {}))
+        self._seen, self._seen_tree = (seen, tree) if len(seen) == len(values) else ([], [])
         return Step(anchor, step.added), tree
+
+    def _unchanged_start(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Nearly every list starts with the one before, which one comparison shows."""
+        try:
+            start = [(type(one), one.__dict__, one.__pydantic_extra__) for one in values[: len(self._seen)]]
+        except AttributeError:
+            return [], []
+        if not start or not _equal(start, self._seen) or self._seen_tree[-1]["v"][1] - 1 != self._tip:
+            return [], []
+        return self._seen, [tagged("span", [*span["v"]]) for span in self._seen_tree]
 
     def extend(self, codec: Codec, anchor: int, written: list[BaseMessage]) -> Step:
         """The step for a channel whose checkpoints hold no list, from what was written to it."""
@@ -122,6 +142,13 @@ class Conversation:
         if branches:
             self._read_branch()
         return version
+
+
+def _equal(one: object, other: object) -> bool:
+    try:
+        return one == other
+    except (ValueError, TypeError, RuntimeError):  # an artifact such as an array or a data frame
+        return False
 
 
 def _label(fields: dict[str, Any]) -> Any:

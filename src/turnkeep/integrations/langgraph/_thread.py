@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
@@ -23,6 +24,7 @@ from turnkeep import SessionLog
 from turnkeep.integrations._stores import digest, until_unchanged
 from turnkeep.integrations.langgraph import _large
 from turnkeep.integrations.langgraph._conversation import START, Conversation, Step
+from turnkeep.integrations.langgraph._grouping import Grouping
 from turnkeep.integrations.langgraph._values import Codec, tagged
 
 Record = dict[str, Any]
@@ -31,6 +33,9 @@ NAME = "langgraph"
 MARKER = "thread"
 CHECKPOINTS = "c/"
 WRITES = "w/"
+_PLAIN_FIELDS = ("v", "ts", "channel_versions", "versions_seen", "updated_channels")
+# For how many checkpoints the pending writes are kept in memory.
+_RECENT_CHECKPOINTS = 8
 
 
 def checkpoint_key(ns: str, id: str = "") -> str:
@@ -45,6 +50,19 @@ def config_of(thread_id: Any, ns: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": id}}
 
 
+@dataclass
+class _Batch:
+    """What one commit stores."""
+
+    entries: dict[str, Any] = field(default_factory=dict)
+    step: Step | None = None
+
+
+class _Change(NamedTuple):
+    add_to: Callable[[_Batch], None]
+    is_checkpoint: bool
+
+
 class Thread:
     """Keeps the messages loaded for as long as nobody else writes to the session."""
 
@@ -52,6 +70,7 @@ class Thread:
         self.log, self._channel = log, channel
         self._lock = threading.RLock()
         self._version: str | None = None
+        self._changes = Grouping(self._lock, self._commit)
 
     def use(self, log: SessionLog) -> None:
         """Write through this log from now on, as when a lease is taken or given up."""
@@ -64,8 +83,36 @@ class Thread:
         if (version := self.log.version()) != self._version:
             self._conversation = Conversation(self.log)
             self._version = version
-            self._has: set[str] = set()  # entries known to be stored
-            self._last: Record | None = None
+            self._forget_entries()
+
+    def _forget_entries(self) -> None:
+        self._has: set[str] = set()  # entries known to be stored
+        self._last: Record | None = None
+        self._writes: dict[str, dict[str, Record]] = {}  # by their checkpoint's prefix
+
+    def _writes_of(self, ns: str, id: str) -> dict[str, Record]:
+        if (prefix := writes_prefix(ns, id)) not in self._writes:
+            self._writes[prefix] = self.log.entries(prefix)
+        return self._writes[prefix]
+
+    def _commit(self, own: _Change, others: list[_Change]) -> list[_Change]:
+        """Any number of writes, and then one checkpoint at most."""
+        changes = [own, *others]
+        group = [change for change in changes if not change.is_checkpoint]
+        group += [change for change in changes if change.is_checkpoint][:1]
+
+        def work(version: str) -> str:
+            batch = _Batch()
+            for change in group:
+                change.add_to(batch)
+            for prefix in [*self._writes][:-_RECENT_CHECKPOINTS]:
+                del self._writes[prefix]
+            if batch.step:
+                return self._conversation.write(batch.step, batch.entries, version)
+            return self.log.write(entries=batch.entries, expect=version)[1]
+
+        self._change(work)
+        return group
 
     def _change(self, work: Callable[[str], str]) -> None:
         """Run `work`, which writes against the version that it is given and returns the next."""
@@ -103,11 +150,11 @@ class Thread:
             for task, channel, tree in _in_order(self.log.entries(writes_prefix(ns, id)))
         ]
         values = list(_large.joined(self.log, record["values"]).items())
-        trees = [record["checkpoint"], record["metadata"], [list(pair) for pair in values], writes]
-        checkpoint, metadata, values, writes = self.decode(serde, trees)
+        trees = [record["more"], record["metadata"], [list(pair) for pair in values], writes]
+        more, metadata, values, writes = self.decode(serde, trees)
         return CheckpointTuple(
             config_of(self.log.id, ns, id),
-            cast(Checkpoint, {**checkpoint, "id": id, "channel_values": dict(values)}),
+            cast(Checkpoint, {**record["checkpoint"], **more, "id": id, "channel_values": dict(values)}),
             metadata,
             config_of(self.log.id, ns, parent) if parent else None,
             [(task, channel, value) for task, channel, value in writes],
@@ -124,18 +171,18 @@ class Thread:
     ) -> None:
         key = writes_prefix(ns, id) + task
 
-        def work(version: str) -> str:
-            codec = Codec(serde, self._conversation)
-            stored = self.log.get(key).get(key, {"writes": []})
+        def add_to(batch: _Batch) -> None:
+            codec, known = Codec(serde, self._conversation), self._writes_of(ns, id)
+            stored = known.get(key, {"writes": []})
             by_index = {write[0]: write for write in stored["writes"]}
             for position, (channel, value) in enumerate(writes):
                 index = WRITES_IDX_MAP.get(channel, position)
                 if index < 0 or index not in by_index:
                     by_index[index] = [index, channel, codec.encode(value)]
             record = {"task": task, "path": path or stored.get("path", ""), "writes": [*by_index.values()]}
-            return self.log.write(entries={key: record}, expect=version)[1]
+            batch.entries[key] = known[key] = record
 
-        self._change(work)
+        self._changes.submit(_Change(add_to, is_checkpoint=False))
 
     def put(
         self,
@@ -146,7 +193,7 @@ class Thread:
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> None:
-        def work(version: str) -> str:
+        def add_to(batch: _Batch) -> None:
             codec = Codec(serde, self._conversation)
             parent = self._record(ns, parent_id)
             entries: dict[str, Any] = {MARKER: True}
@@ -160,28 +207,23 @@ class Thread:
                 else:  # the input is left whole, to give up its messages once they are stored
                     tree = codec.encode(value)
                     values[channel] = tree if channel == INPUT else _large.split(tree, entries)
-            rest = {key: item for key, item in checkpoint.items() if key not in ("id", "channel_values")}
+            fields = {key: item for key, item in checkpoint.items() if key not in ("id", "channel_values")}
             record = {
                 "ns": ns,
                 "id": checkpoint["id"],
                 "parent": parent_id,
-                "checkpoint": codec.encode(rest),
+                "checkpoint": {key: fields.pop(key) for key in _PLAIN_FIELDS if key in fields},
+                "more": codec.encode(fields),
                 "metadata": codec.encode(metadata),
                 "values": values,
                 "tip": step.tip if step else START,
             }
-            once = {key for key in entries if key == MARKER or key.startswith(_large.PREFIX)}
-            entries = {key: item for key, item in entries.items() if key not in self._has}
-            entries[checkpoint_key(ns, checkpoint["id"])] = record
-            if step:
-                version = self._conversation.write(step, entries, version)
-            else:
-                version = self.log.write(entries=entries, expect=version)[1]
-            self._has |= once
-            self._last = record
-            return version
+            batch.entries |= {key: item for key, item in entries.items() if key not in self._has}
+            self._has |= {key for key in entries if key == MARKER or key.startswith(_large.PREFIX)}
+            batch.entries[checkpoint_key(ns, checkpoint["id"])] = self._last = record
+            batch.step = step
 
-        self._change(work)
+        self._changes.submit(_Change(add_to, is_checkpoint=True))
 
     def _record(self, ns: str, id: str | None) -> Record | None:
         if not id:
@@ -196,23 +238,25 @@ class Thread:
         """Work out the new messages. Adds their channel to `values`, and what led to them to `entries`."""
         value = checkpoint["channel_values"].get(self._channel)
         messages = value.value if isinstance(value, _DeltaSnapshot) else value
-        writes = None
         if type(messages) is list:
             step, tree = self._conversation.follow(codec, messages)
             values[self._channel] = (
                 _large.split(tree, entries) if messages is value else tagged("snapshot", tree)
             )
         else:
-            writes = self.log.entries(writes_prefix("", parent["id"])) if parent else {}
+            writes = self._writes_of("", parent["id"]) if parent else {}
             trees = [tree for _, channel, tree in _in_order(writes) if channel == self._channel]
             written = [message for tree in trees for message in _as_messages(codec.decode(tree))]
             step = self._conversation.extend(codec, parent["tip"] if parent else START, written)
         if parent and step.added:
             # The writes and the input that brought these messages need not hold them any more.
-            earlier = self.log.entries(writes_prefix("", parent["id"])) if writes is None else dict(writes)
+            earlier = self._writes_of("", parent["id"])
+            lighter = {key: new for key, old in earlier.items() if (new := codec.shared(old)) != old}
+            earlier |= lighter
+            entries |= lighter
             if INPUT in parent["values"]:
-                earlier[checkpoint_key("", parent["id"])] = parent
-            entries |= {key: new for key, old in earlier.items() if (new := codec.shared(old)) != old}
+                shared = {**parent["values"], INPUT: codec.shared(parent["values"][INPUT])}
+                entries[checkpoint_key("", parent["id"])] = {**parent, "values": shared}
         return step
 
     def remove(self, choose: Callable[[list[Record]], list[Record]]) -> None:
@@ -229,7 +273,7 @@ class Thread:
             keys = [*gone, *(self.log.entries(_large.PREFIX).keys() - used)]
             for record in gone.values():
                 keys += self.log.entries(writes_prefix(record["ns"], record["id"]))
-            self._has, self._last = set(), None
+            self._forget_entries()
             return self.log.write(entries=dict.fromkeys(keys), expect=version)[1]
 
         self._change(work)

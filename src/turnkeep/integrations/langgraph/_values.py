@@ -24,6 +24,8 @@ class Known(Protocol):
 
     def number_of(self, name: str, fields: dict[str, Any], after: int = -1) -> int | None: ...
 
+    def has_like(self, fields: dict[str, Any]) -> bool: ...
+
     def at(self, number: int) -> tuple[str, dict[str, Any]]: ...
 
 
@@ -53,7 +55,12 @@ class Codec:
         if kind is list or kind is tuple:
             return self._list(value)
         if kind in TYPES:
-            return self.shared(tagged("message", [kind.__name__, self.fields(value)]))
+            number = self.number_of(value, None)
+            return (
+                tagged("message", [kind.__name__, self.fields(value)])
+                if number is None
+                else tagged("at", number)
+            )
         if kind is _DeltaSnapshot:
             return tagged("snapshot", self.encode(value.value))
         if kind is Send:  # its argument often holds the whole state
@@ -78,7 +85,9 @@ class Codec:
         """Plain fields equal their own tree, so most messages are recognised with no encoding."""
         name, after = type(message).__name__, -1 if after is None else after
         number = None if message.__pydantic_extra__ else self._known.number_of(name, message.__dict__, after)
-        return self._known.number_of(name, self.fields(message), after) if number is None else number
+        if number is None and self._known.has_like(message.__dict__):
+            return self._known.number_of(name, self.fields(message), after)
+        return number
 
     def _object(self, value: Any) -> Any:
         kind, data = self._serde.dumps_typed(value)
@@ -90,7 +99,7 @@ class Codec:
     def shared(self, tree: Any) -> Any:
         """`tree`, with a reference for each message in it that is stored by now."""
         if type(tree) is list:
-            return [self.shared(item) for item in tree]
+            return [item if type(item) in SCALARS else self.shared(item) for item in tree]
         if type(tree) is not dict or tree.get("$") == "object":
             return tree
         if tree.get("$") == "message":
@@ -136,7 +145,9 @@ class Codec:
 
 
 def _mapping(value: dict[Any, Any], encode: Callable[[Any], Any]) -> Any:
-    if "$" in value or not all(type(key) is str for key in value):
+    if not value:
+        return {}
+    if "$" in value or set(map(type, value)) != {str}:
         return tagged("pairs", [[encode(key), encode(item)] for key, item in value.items()])
     return {key: item if type(item) in SCALARS else encode(item) for key, item in value.items()}
 
