@@ -9,4 +9,5 @@ SUITES = {
     "search": "listing, resuming and searching as the store grows, beside grep; size with the index",
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
     "viewer": "whether a page of a transcript stays as quick as the session grows",
+    "frameworks": "the OpenAI Agents SDK and LangGraph adapters, beside SQLiteSession and SqliteSaver",
 }
