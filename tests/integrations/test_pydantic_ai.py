@@ -180,7 +180,7 @@ def test_runs_are_stored_as_they_were_and_each_message_once(store, tmp_path, wit
 
     asyncio.run(main())
     assert len(texts(store)) == 2 + 5 + 5
-    assert len(store.read("s").entries.keys("pydantic-ai", prefix="entry/")) == 2 + 4 + 4
+    assert len(store.read("s").entries.items("pydantic-ai", prefix="entry/")) == 2 + 4 + 4
     assert "euros" not in str(store.read("s").entries.items("pydantic-ai"))
     assert_portable(store, "s", "invoice", "euros", "slept")
     *_, prompt, reply = asyncio.run(conversations.load("s")).messages

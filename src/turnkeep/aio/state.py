@@ -41,13 +41,12 @@ class _Attached(Twin[S]):
         return result
 
 
-class Entries(_Attached[entries.Entries]):
+class Entries(Twin[entries.Entries]):
     async def get(self, name: str, key: str = "", *, type: Any = Any) -> Any:
         """The value, as `type` if one is given, or None."""
         return await self._run(lambda: self.sync.get(name, key, type=type))
 
     items = awaited(entries.Entries.items)
-    keys = awaited(entries.Entries.keys)
     names = awaited(entries.Entries.names)
     put = awaited(entries.Entries.put)
     delete = awaited(entries.Entries.delete)
@@ -155,7 +154,7 @@ class Changes(Twin[changes.Changes]):
 class SharedState(Twin[Shared]):
     @property
     def entries(self) -> Entries:
-        return Entries(self.sync.entries, self._run)
+        return Entries(self.sync.entries)
 
     @property
     def inputs(self) -> Inputs:

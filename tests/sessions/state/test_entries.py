@@ -5,7 +5,7 @@ import pydantic
 import pytest
 
 import turnkeep
-from tests.support.turns import texts, turn
+from tests.support.turns import turn
 from turnkeep.testing import Fault, inject
 
 
@@ -35,29 +35,27 @@ def test_values_come_back_as_the_type_asked_for(store, session):
 
 
 def test_keys_are_listed_by_prefix_and_paged_both_ways(session):
+    def keys(**options):
+        return [key for key, _ in entries.items("n", **options)]
+
     entries = session.entries
     entries.write({("n", key): key.encode() for key in ["a/1", "a/2", "a/é", "a%", "b/1", "A/1"]})
-    assert entries.keys("n", prefix="a/") == ["a/1", "a/2", "a/é"]
-    assert entries.keys("n", prefix="a/", after="a/1", limit=1) == ["a/2"]
-    assert entries.keys("n", prefix="b/", after="a/1") == ["b/1"]
+    assert keys(prefix="a/") == ["a/1", "a/2", "a/é"]
+    assert keys(prefix="a/", after="a/1", limit=1) == ["a/2"]
+    assert keys(prefix="b/", after="a/1") == ["b/1"]
     assert entries.items("n", prefix="a/", reverse=True, after="a/é") == [("a/2", b"a/2"), ("a/1", b"a/1")]
     entries.delete("n", "a/2")
-    assert entries.keys("n", prefix="a/", reverse=True, after="z") == ["a/é", "a/1"]
+    assert keys(prefix="a/", reverse=True, after="z") == ["a/é", "a/1"]
 
 
-def test_entries_and_messages_are_written_all_or_nothing(session):
-    change = {"put": {("n", "1"): 1, ("m", "2"): 2}, "messages": [{"role": "user", "content": "hi"}]}
-    with inject(Fault("db.append.commit")), pytest.raises(turnkeep.StorageError):
-        session.entries.write(**change, format="anthropic")
-    assert (session.entries.names(), texts(session)) == ([], [])
-    session.entries.write(**change, format="anthropic")
-    assert (session.entries.names(), texts(session)) == (["m", "n"], ["hi"])
-
-
-def test_entries_are_written_even_if_every_message_is_known(session):
-    known = session.add_user("hi", key="k")
-    assert session.entries.write({("n", ""): 1}, messages=[known]) == [known]
-    assert session.entries.get("n") == 1
+def test_entries_are_written_all_or_nothing(session):
+    session.entries.put("old", "", 0)
+    change = {"put": {("n", "1"): 1, ("m", "2"): 2}, "delete": [("old", "")]}
+    with inject(Fault("db.entries.commit")), pytest.raises(turnkeep.StorageError):
+        session.entries.write(**change)
+    assert session.entries.names() == ["old"]
+    session.entries.write(**change)
+    assert session.entries.names() == ["m", "n"]
 
 
 def test_a_rewind_leaves_entries_alone_and_a_fork_has_none(session):
@@ -68,11 +66,9 @@ def test_a_rewind_leaves_entries_alone_and_a_fork_has_none(session):
     assert session.entries.get("n") == 1
 
 
-def test_a_control_writes_entries_but_no_messages_and_a_reader_nothing(store, session):
+def test_a_control_writes_entries_and_a_reader_nothing(store, session):
     store.control("s").entries.put("n", "", 1)
     with pytest.raises(turnkeep.InvalidState, match=r"store\.resume"):
-        store.control("s").entries.write({("n", ""): 2}, messages=[turnkeep.Message("user", [])])
-    with pytest.raises(turnkeep.InvalidState):
         store.read("s").entries.put("n", "", 3)
     assert session.entries.get("n") == 1
 

@@ -1,12 +1,10 @@
 """Typed, keyed values under open names, for a host's or a framework's own state."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, overload
 
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
-from turnkeep.model.messages import Message
-from turnkeep.sessions import content, prompts
 from turnkeep.sessions.state import access, checks
 from turnkeep.sessions.view import View
 from turnkeep.storage import codec, records
@@ -45,20 +43,14 @@ class Entries:
         type: Any = Any,
     ) -> list[tuple[str, Any]]:
         """Keys and values, in the order of the keys. For the next page, give the last key as `after`."""
-        found = self._records(name).scan(self._view.db, _range(prefix, after, limit, reverse))
+        keys = records.Range(
+            checked_key(prefix),
+            None if after is None else checked_key(after),
+            None if limit is None else checks.count(limit, "limit"),
+            bool(reverse),
+        )
+        found = self._records(name).scan(self._view.db, keys)
         return [(key, checks.as_type(value, type, f"the entry {key!r} of {name!r}")) for key, value in found]
-
-    def keys(
-        self,
-        name: str,
-        *,
-        prefix: str = "",
-        after: str | None = None,
-        limit: int | None = None,
-        reverse: bool = False,
-    ) -> list[str]:
-        """Like `items`, but reads no values."""
-        return self._records(name).keys(self._view.db, _range(prefix, after, limit, reverse))
 
     def names(self) -> list[str]:
         """The names that have entries."""
@@ -73,35 +65,20 @@ class Entries:
     def delete(self, name: str, key: str = "") -> None:
         self.write(delete=[(name, key)])
 
-    def write(
-        self,
-        put: Mapping[Address, object] | None = None,
-        *,
-        delete: Iterable[Address] = (),
-        messages: Sequence[Any] = (),
-        format: str | None = None,
-    ) -> list[Message]:
-        """Delete and put entries by (name, key), and add `messages` as `append` does: all or nothing."""
+    def write(self, put: Mapping[Address, object] | None = None, *, delete: Iterable[Address] = ()) -> None:
+        """Delete and put entries by (name, key), all or nothing."""
         if not isinstance(put, Mapping | None) or not isinstance(delete, Iterable):
             raise InvalidInput("write() takes a dict from (name, key) to value, and a list of (name, key)")
         deleted = [self._located(address) for address in delete]
         values = [(*self._located(address), checks.storable(value)) for address, value in (put or {}).items()]
-        new = content.messages_from(messages, format)
-        committed = False
 
         def work(tx: Transaction) -> None:
-            nonlocal committed
             for group, key in deleted:
                 group.delete(tx, key)
             for group, key, value in values:
                 group.put(tx, key, value)
-            committed = True
 
-        with self._view.lock:
-            stored = prompts.add(access.leased(self._view), new, work) if new else []
-            if not committed:  # there was no message, or the key of each was known
-                access.write(self._view, "entries", work)
-        return stored
+        access.write(self._view, "entries", work)
 
     def _located(self, address: Address) -> tuple[Records[Any], str]:
         if not isinstance(address, tuple) or len(address) != 2:
@@ -124,12 +101,3 @@ def _sortable(text: str) -> str:
     if codec.to_column(text) != text:
         raise InvalidInput(f"{text!r:.60} holds NUL, ESC or a lone surrogate; choose another name or key")
     return text
-
-
-def _range(prefix: str, after: str | None, limit: int | None, reverse: bool) -> records.Range:
-    return records.Range(
-        checked_key(prefix),
-        None if after is None else checked_key(after),
-        None if limit is None else checks.count(limit, "limit"),
-        bool(reverse),
-    )
