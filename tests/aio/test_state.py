@@ -26,6 +26,19 @@ def test_every_state_object_has_a_whole_twin(store):
     asyncio.run(main())
 
 
+def test_waiting_for_a_run_can_be_cancelled_and_ends_when_it_is_free(store):
+    async def main():
+        workflows = aio.Store(store).workflows
+        async with workflows.run("r"):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(workflows.run("r", wait=float("inf")), 0.1)
+            waiting = asyncio.create_task(workflows.run("r", wait=30))
+            await asyncio.sleep(0.1)
+        await (await waiting).close()
+
+    asyncio.run(main())
+
+
 def test_promotion_updates_needs_reply_and_hooks_are_awaited(store):
     async def main():
         twin = aio.Store(store)

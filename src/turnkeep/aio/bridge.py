@@ -3,14 +3,19 @@
 import asyncio
 import functools
 import os
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
+from turnkeep.model.errors import SessionBusy
+
 P = ParamSpec("P")
 T = TypeVar("T")
 S = TypeVar("S")
+
+_WAIT_STEP = 0.1
 
 
 @functools.cache
@@ -31,6 +36,18 @@ async def off_loop(action: Callable[[], T], undo: Callable[[T], object] | None =
         if future.exception() is None and undo is not None:
             await off_loop(lambda: undo(future.result()))
         raise
+
+
+async def once_free(attempt: Callable[[], Awaitable[T]], wait: float) -> T:
+    """Wait for a lease on the loop, where that can be cancelled and takes no thread."""
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            return await attempt()
+        except SessionBusy:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise
+        await asyncio.sleep(min(_WAIT_STEP, left))
 
 
 class Twin(Generic[S]):

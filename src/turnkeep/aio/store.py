@@ -1,25 +1,20 @@
 """The store for asyncio."""
 
-import asyncio
 import functools
 import inspect
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self
 
-from turnkeep.aio.bridge import Opening, awaited, off_loop
+from turnkeep.aio.bridge import Opening, awaited, off_loop, once_free
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Session, SessionReader, opened, opening
 from turnkeep.aio.state import Control, StoreState
 from turnkeep.aio.upkeep import Upkeep
 from turnkeep.aio.workflows import Workflows
-from turnkeep.model.errors import SessionBusy
 from turnkeep.sessions import session, store
 from turnkeep.sessions.state.hooks import Hook, checked_hook
 
 P = ParamSpec("P")
-
-_WAIT_STEP = 0.1
 
 
 def _waiting(
@@ -31,14 +26,8 @@ def _waiting(
         wait = kwargs.get("wait", 0)
         if not isinstance(wait, int | float) or not wait > 0:
             return await opened(lambda: method(self.sync, *args, **kwargs))
-        deadline, once = time.monotonic() + wait, {**kwargs, "wait": 0}
-        while True:
-            try:
-                return await opened(lambda: method(self.sync, *args, **once))
-            except SessionBusy:
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise
-            await asyncio.sleep(min(_WAIT_STEP, left))
+        once = {**kwargs, "wait": 0}
+        return await once_free(lambda: opened(lambda: method(self.sync, *args, **once)), wait)
 
     @functools.wraps(method)
     def twin(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> Opening[Session]:

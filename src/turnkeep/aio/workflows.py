@@ -2,11 +2,11 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
+from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop, once_free
 from turnkeep.aio.session import _called, opening
 from turnkeep.sessions.state import checks, workflows
 from turnkeep.sessions.state.workflow_journal import Batch, Node
@@ -22,13 +22,17 @@ class _OpeningRun(Opening["WorkflowRun"]):
 class Workflows(Twin[workflows.Workflows]):
     get = awaited(workflows.Workflows.get)
 
-    def run(self, id: str, input: object = None) -> Opening["WorkflowRun"]:
-        """Start a run, or take it up again. Raises `SessionBusy` while another process has it."""
-        return _OpeningRun(
-            off_loop(
-                lambda: WorkflowRun(self.sync.run(id, input)), lambda run: run.sync._close("interrupted")
-            )
-        )
+    def run(self, id: str, input: object = None, *, wait: float = 0) -> Opening["WorkflowRun"]:
+        """Start a run, or take it up again. Raises `SessionBusy` if another keeps it for `wait` seconds."""
+        return _OpeningRun(self._started(id, input, wait))
+
+    async def _started(self, id: str, input: object, wait: float) -> "WorkflowRun":
+        def start() -> Awaitable[workflows.WorkflowRun]:
+            return off_loop(lambda: self.sync.run(id, input), lambda run: run._close("interrupted"))
+
+        run = await once_free(start, workflows.checked_wait(wait))
+        run._wait = wait
+        return WorkflowRun(run)
 
 
 class WorkflowRun(Twin[workflows.WorkflowRun]):

@@ -1,6 +1,7 @@
 """Scripts that orchestrate subagents, and that can be run again from the top after a crash."""
 
 import inspect
+import math
 import os
 import queue
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +15,7 @@ from turnkeep.model.errors import (
     InvalidState,
     NotFound,
     OutcomeUnknown,
+    SessionBusy,
     SessionNotFound,
     TurnkeepError,
 )
@@ -41,24 +43,29 @@ class Workflows:
     def __init__(self, store: "Store") -> None:
         self._store = store
 
-    def run(self, id: str, input: object = None) -> "WorkflowRun":
-        """Start a run, or take it up again. Raises `SessionBusy` while another process has it.
+    def run(self, id: str, input: object = None, *, wait: float = 0) -> "WorkflowRun":
+        """Start a run, or take it up again. Raises `SessionBusy` if another keeps it for `wait` seconds.
 
         Put in `input` all that decides what the script does, its version too: a change is an error.
         """
         store, stored = self._store, checks.storable(input)
+        wait = checked_wait(wait)
         directory = checks.normal_directory(os.curdir)
         new = NewSession(id=checked_id(id, "a run's id"), kind=WORKFLOW_KIND, directory=directory)
         if (known := catalog.find(store._db, store._scope.namespace, id)) and known.kind != WORKFLOW_KIND:
             raise InvalidState(f"{id!r} names a session; choose another id", code="session_exists")
-        session = store._leasing.create(new) or store._leasing.resume(id)
+        try:
+            session = store._leasing.create(new) or store._leasing.resume(id, wait=wait)
+        except SessionBusy as busy:
+            holder = str(busy).rpartition("; ")[0]  # a run cannot be forked or taken over
+            raise SessionBusy(f"{holder}; let that runner end, or give run() a longer `wait`") from None
         try:
             journal = WorkflowJournal(session._writer)
             journal.begin(stored)
         except BaseException:
             session.close()
             raise
-        return WorkflowRun(store, session, journal)
+        return WorkflowRun(store, session, journal, wait)
 
     def get(self, id: str) -> WorkflowInfo:
         """A run's journal. It needs no lease."""
@@ -73,8 +80,8 @@ class Workflows:
 class WorkflowRun:
     """A context manager. A step is known by its name and by how many of that name came before it."""
 
-    def __init__(self, store: "Store", session: Session, journal: WorkflowJournal) -> None:
-        self._store, self._session, self._journal = store, session, journal
+    def __init__(self, store: "Store", session: Session, journal: WorkflowJournal, wait: float) -> None:
+        self._store, self._session, self._journal, self._wait = store, session, journal, wait
         self._actors: dict[str, Session] = {}
 
     @property
@@ -194,7 +201,7 @@ class WorkflowRun:
             return self._store.create(id, kind="subagent", parent=self.id)
         if parent != self.id:
             raise InvalidState(f"{id!r} names another session; rename the actor", code="session_exists")
-        return self._store.resume(id)
+        return self._store.resume(id, wait=self._wait)  # its lease can outlast the run's
 
     def close(self) -> None:
         """Mark the run completed, and close its actors."""
@@ -223,6 +230,10 @@ def outcome(node: Node, cause: Exception | None) -> Any:
         return node.outcome()
     except TurnkeepError as failure:
         raise failure from cause
+
+
+def checked_wait(wait: float) -> float:
+    return wait if wait == math.inf else checks.seconds(wait, "wait")
 
 
 def listed(inputs: Iterable[T]) -> list[T]:
