@@ -129,7 +129,7 @@ class Store(StoreState, Upkeep):
             self._leasing.find(parent)
         new = NewSession(
             id=catalog.new_id() if id is None else checked_id(id, "a session id"),
-            kind=checked_id(kind, "a session kind"),
+            kind=details.checked_kind(kind),
             title=title or "",
             title_source="user" if title else "",
             directory=normal_directory(os.curdir if directory is None else directory),

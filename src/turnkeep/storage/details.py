@@ -34,7 +34,14 @@ def write(
         for rank, folder in enumerate(folders):
             records.put(tx, str(rank), folder, rank)
     for key, value in (metadata or {}).items():
-        Records(namespace, log, METADATA, object).put_or_delete(tx, key, value)
+        Records(namespace, log, METADATA, object).put_or_delete(tx, key, _sorted(value))
+
+
+def _sorted(value: Any) -> Any:
+    """A filter compares stored bytes, so equal values must have their keys in one order."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
 def read(source: Source, namespace: str, logs: Sequence[int]) -> dict[int, dict[str, Any]]:
@@ -73,4 +80,5 @@ def conditions(folder: str | None, metadata: Mapping[str, Any] | None) -> Iterat
         if value is None:
             yield f"NOT ({_HAS.format('key = ?')})", [METADATA, codec.to_column(key)]
         else:
-            yield _HAS.format("key = ? AND data = ?"), [METADATA, codec.to_column(key), codec.pack(value)]
+            data = codec.pack(_sorted(value))
+            yield _HAS.format("key = ? AND data = ?"), [METADATA, codec.to_column(key), data]

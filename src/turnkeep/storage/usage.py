@@ -1,7 +1,7 @@
 """The usage table. A row belongs to the session that paid for it, so a fork counts nothing twice."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
@@ -125,7 +125,11 @@ def _row(log: int, fact: UsageFact) -> Row:
 
 
 def _microseconds_of(time: datetime) -> int:
-    return ((time if time.tzinfo else time.astimezone()) - time_of(0)) // timedelta(microseconds=1)
+    try:
+        aware = time if time.tzinfo else time.astimezone()
+    except (ValueError, OverflowError, OSError):  # too far off for a local zone, as `datetime.min` is
+        aware = time.replace(tzinfo=UTC)
+    return (aware - time_of(0)) // timedelta(microseconds=1)
 
 
 def facts(source: Source, selection: Selection) -> list[UsageFact]:

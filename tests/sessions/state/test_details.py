@@ -48,6 +48,14 @@ def test_metadata_is_merged_and_none_clears(session):
     session.update(summary="s", channel="web", metadata={"a": 1, "b": "\0\ud800"})
     info = session.update(summary=None, channel=None, metadata={"a": None, "c": 2**70})
     assert (info.summary, info.channel, info.metadata) == (None, None, {"b": "\0\ud800", "c": 2**70})
+    session.update(folders=["."])
+    assert session.update(folders=None).folders == []
+
+
+def test_a_metadata_filter_does_not_mind_the_order_of_keys(store):
+    store.create("s", metadata={"user": [{"team": 1, "id": 2}]}).add_user("hi")
+    assert listed(store, metadata={"user": [{"id": 2, "team": 1}]}) == ["s"]
+    assert listed(store, metadata={"user": [{"id": 1, "team": 2}]}) == []
 
 
 def test_an_archived_session_is_hidden_and_not_resumable_until_restored(store, session):
@@ -73,6 +81,7 @@ def test_an_archived_session_is_hidden_and_not_resumable_until_restored(store, s
         {"title_source": "oracle"},
         {"colour": "red"},
         {"kind": ""},
+        {"kind": "workflow"},
     ],
 )
 def test_a_bad_value_changes_nothing(session, bad):

@@ -88,7 +88,14 @@ def test_goal_and_todos_follow_rewind_and_fork_and_nothing_is_refunded(session):
 
 def test_bad_todos_and_goals_change_nothing(session):
     session.todos.set(["keep"])
-    for bad in ("text", [Todo("x", "done")], [{"status": "pending"}], [" "], [3]):
+    for bad in (
+        "text",
+        [Todo("x", "done")],
+        [{"status": "pending"}],
+        [{"content": "x", "state": "y"}],
+        [" "],
+        [3],
+    ):
         with pytest.raises(turnkeep.InvalidInput):
             session.todos.set(bad)
     for objective, budget in ((" ", 1), (None, 1), ("x", -1), ("x", 1.5)):

@@ -128,6 +128,7 @@ def test_days_are_those_of_the_zone_asked_for(store, session):
             day: total.requests for day, total in store.usage.totals("day", zone=zone).items()
         } == expected
     assert store.usage.total(since=facts[1].started_at, until=facts[2].started_at).requests == 1
+    assert store.usage.total(since=datetime.min, until=datetime.max).requests == 3
 
 
 def test_a_side_request_is_recorded_once_for_each_key(session):

@@ -95,8 +95,14 @@ def test_a_write_that_fails_on_a_worker_thread_reaches_the_script(store):
 
 
 def test_a_run_has_one_runner_and_takes_no_sessions_id(open_store, store, session):
-    with store.workflows.run("r"), pytest.raises(turnkeep.SessionBusy):
+    with store.workflows.run("r"), pytest.raises(turnkeep.SessionBusy, match=r"by process \d+.*`wait`"):
         open_store().workflows.run("r")
+    second = open_store()
+    threading.Timer(0.1, store.workflows.run("r").close).start()
+    second.workflows.run("r", wait=30).close()
+    for mislabel in (lambda: store.create(kind="workflow"), lambda: store.control("r").update(kind="chat")):
+        with pytest.raises(turnkeep.InvalidInput, match="workflow"):
+            mislabel()
     with pytest.raises(turnkeep.InvalidState, match="names a session"):
         store.workflows.run("s")
     with pytest.raises(turnkeep.NotFound):

@@ -22,7 +22,7 @@ class Details(TypedDict, total=False):
     channel: str | None
     workspace: str | None
     trace: str | None
-    folders: Sequence[Directory]
+    folders: Sequence[Directory] | None
     pinned: bool
     metadata: Mapping[str, Any]
 
@@ -67,6 +67,7 @@ def _checked(name: str, value: Any) -> Any:
     if name == "folder":
         return checks.normal_directory(value)
     if name == "folders":
+        value = [] if value is None else value
         if not isinstance(value, list | tuple):
             raise InvalidInput(f"folders must be a list of paths, not {value!r:.60}")
         return list(dict.fromkeys(map(checks.normal_directory, value)))
@@ -74,6 +75,12 @@ def _checked(name: str, value: Any) -> Any:
         items = checks.of_type(checks.storable(value), dict, "metadata").items()
         return {checked_id(key, "a metadata key"): item for key, item in items}
     return checked_id(value, name)
+
+
+def checked_kind(kind: str) -> str:
+    if checked_id(kind, "a session kind") == catalog.WORKFLOW_KIND:  # lists leave that kind out
+        raise InvalidInput(f"the kind {kind!r} is for the runs of store.workflows; choose another")
+    return kind
 
 
 def filters(given: Filters) -> dict[str, Any]:
@@ -87,6 +94,10 @@ def filters(given: Filters) -> dict[str, Any]:
 
 def update(view: View, given: Update) -> SessionInfo:
     changes = checked(given, Update)
+    if "kind" in changes:
+        checked_kind(changes["kind"])
+        if view.state.kind == catalog.WORKFLOW_KIND:
+            raise InvalidInput(f"{view.id!r} is a workflow's run, and keeps its kind; label it with metadata")
     if "title_source" in changes:
         checks.one_of(changes["title_source"], ("user", "generated"), "title_source")
         if "title" not in changes:

@@ -34,6 +34,8 @@ class Todos:
             raise InvalidInput(f"todos must be a list, not {todos!r:.60}")
         items = checks.storable([Todo(todo) if isinstance(todo, str) else todo for todo in todos])
         checked: list[Todo] = checks.as_type(items, list[Todo], "the todo list")
+        for item in items:
+            checks.only_known(item, Todo.__struct_fields__, "a todo's field")
         if not all(todo.content.strip() for todo in checked):
             raise InvalidInput("a todo is blank; say what is to be done")
         access.leased(self._view).commit("todos", [noted(TODOS_NOTE, checked, now_ms())])
