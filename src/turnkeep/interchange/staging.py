@@ -90,7 +90,7 @@ class Staging:
     def finish(self) -> None:
         """Write what is left, and sync it to disk along with all that went before."""
         if self._is_unsynced:
-            self.afterwards(lambda tx: changes.announce(tx, self.scope.namespace, 0))
+            self.afterwards(lambda tx: changes.announce(tx, self.scope.namespace))
         self._durable = True
         self.flush()
 

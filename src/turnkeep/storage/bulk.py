@@ -40,7 +40,7 @@ def describe(tx: Transaction, namespace: str, log: int, columns: Mapping[str, An
             codec.to_column(value) if isinstance(value := columns[name], str) else value for name in names
         ]
         tx.run(f"UPDATE sessions SET {', '.join(settings)} WHERE log = ?", *values, log)
-        changes.announce(tx, namespace, log)
+        changes.announce(tx, namespace)
 
 
 def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:

@@ -110,7 +110,7 @@ def insert(
     tx.require(f"INSERT INTO sessions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values.values())
     to_be_indexed(tx, log)
     if new.updated_at:  # it may sort too low for `changes.version` to notice
-        changes.announce(tx, namespace, log)
+        changes.announce(tx, namespace)
     return int(log)
 
 
@@ -153,7 +153,7 @@ def update(
         assignments = ", ".join(f"{name} = ?" for name in columns)
         tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *map(_value, columns.values()), log)
     details.write(tx, namespace, log, summary, folders, metadata)
-    changes.announce(tx, namespace, log)
+    changes.announce(tx, namespace)
 
 
 def inherit(tx: Transaction, source: int, log: int, *kinds: str) -> None:

@@ -11,7 +11,7 @@ _COUNTER = "changes"
 _NEWEST = 64
 
 
-def announce(tx: Transaction, namespace: str, log: int) -> None:
+def announce(tx: Transaction, namespace: str) -> None:
     """Call this for each change to a list that does not move a session to its top."""
     # Each open transaction has a slot, and so a counter, to itself: none waits for another's row.
     tx.run(

@@ -47,5 +47,5 @@ def relink(tx: Transaction, namespace: str, moved: Callable[[str], str | None]) 
             )
             logs.add(log)
     if logs:
-        changes.announce(tx, namespace, min(logs))
+        changes.announce(tx, namespace)
     return len(logs)

@@ -21,7 +21,7 @@ def to_trash(tx: Transaction, namespace: str, states: Sequence[State]) -> None:
         token = leases.new_token() if state.token else 0
         sql = f"UPDATE sessions SET deleted_at = ?, token = ?, expires_at = 0 {_AS_SEEN}"
         tx.require(sql, state.deleted_at or now, token, *_as_seen(state))
-    changes.announce(tx, namespace, states[0].log)
+    changes.announce(tx, namespace)
 
 
 def restore(tx: Transaction, namespace: str, state: State, family: Sequence[int]) -> None:
@@ -43,7 +43,7 @@ def destroy(db: Database, tx: Transaction, namespace: str, states: Sequence[Stat
             tx.run(f"DELETE FROM {table} WHERE log = ?", state.log)
         _delete_from(tx, "deltas", state.log, 0)
         _release(db, tx, namespace, state.log)
-    changes.announce(tx, namespace, states[0].log)
+    changes.announce(tx, namespace)
 
 
 def _release(db: Database, tx: Transaction, namespace: str, log: int | None) -> None:

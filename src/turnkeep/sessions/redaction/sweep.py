@@ -149,7 +149,7 @@ class _Sweep:
                 if used is None:
                     used = rewriting.blobs_claimed(tx, self._namespace, self._log) - self._old_blobs
                 rewriting.release_blobs(tx, self._namespace, self._log, keep=used)
-            changes.announce(tx, self._namespace, self._log)
+            changes.announce(tx, self._namespace)
 
         while True:
             with suppress(Conflict):  # a record of the namespace changed under it

@@ -133,7 +133,7 @@ class LogCopier:
         history.note(tx, transfer(self._source, originals, tx, log, self._target.label))
         search_index.start_over(self._target, tx, namespace, log)
         if original.id is not None:
-            changes.announce(tx, namespace, log)
+            changes.announce(tx, namespace)
 
     def _copy_blob(self, tx: Transaction, namespace: str, digest: bytes) -> None:
         names, key = self._columns["blobs"], (namespace, digest)
