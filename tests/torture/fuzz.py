@@ -1,0 +1,188 @@
+"""Coverage-guided fuzzing: whatever goes in, only a `TurnkeepError` may come out.
+
+Run as `python -m tests.torture.fuzz TARGET [libFuzzer options]`. Random bytes rarely get past a parser, so
+most inputs are recipes for changing a sound sample.
+"""
+
+import copy
+import json
+import logging
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+import msgspec
+
+with atheris.instrument_imports(include=["turnkeep"]):
+    import turnkeep
+    from tests.support import model_events
+    from tests.support.checker import violations
+    from tests.support.conversations import native_conversation
+    from tests.support.model_server import Call, Reply
+    from turnkeep import providers
+    from turnkeep.interchange.registry import importers
+    from turnkeep.model.deltas import Delta
+    from turnkeep.storage import codec
+
+    importers()
+    SAMPLES = {format: native_conversation(format) for format in providers.FORMATS}
+    for name, sample in SAMPLES.items():
+        turnkeep.convert(sample, name, name)
+
+ODD = [
+    None,
+    True,
+    -1,
+    2**70,
+    1e400,
+    float("nan"),
+    "",
+    " ",
+    "\0",
+    "\ud800",
+    "{",
+    "x" * 300,
+    [],
+    [[]],
+    {},
+    {"": {}},
+]
+
+
+def places(value):
+    """Every (container, key) inside `value`."""
+    for key in (
+        list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
+    ):
+        yield value, key
+        yield from places(value[key])
+
+
+def changed(value, data):
+    value = copy.deepcopy(value)
+    for _ in range(data.ConsumeIntInRange(1, 4)):
+        if not (found := list(places(value))):
+            break
+        container, key = data.PickValueInList(found)
+        action = data.ConsumeIntInRange(0, 3)
+        if action == 0:
+            del container[key]
+        elif action == 1:
+            other, other_key = data.PickValueInList(found)
+            container[key] = copy.deepcopy(other[other_key])
+        else:
+            container[key] = copy.deepcopy(data.PickValueInList(ODD))
+    return value
+
+
+def spliced(raw, data):
+    at = data.ConsumeIntInRange(0, len(raw))
+    return (
+        raw[:at] + data.ConsumeBytes(data.ConsumeIntInRange(0, 8)) + raw[at + data.ConsumeIntInRange(0, 8) :]
+    )
+
+
+def check_history(session, data):
+    format = data.PickValueInList(list(providers.FORMATS))
+    history = session.history(format, model="model")
+    problems = violations(history.request, format) if history.messages else []
+    assert not problems, (format, problems, history.request)
+
+
+def codec_target():
+    awkward = turnkeep.Message(
+        "user", [turnkeep.Text("\ud800", {"\ud800": 2**80}), turnkeep.File("a", bytes(3000))]
+    )
+    payloads = [
+        codec.encode_entry(one).payload
+        for one in [awkward, *providers.parse(SAMPLES["anthropic"], "anthropic")]
+    ]
+    body = bytes(codec.unframe(codec.join_row(payloads, 1), seed=1))
+
+    def fuzz(data):
+        # A right checksum takes the input on to the decoders behind it.
+        choice = data.ConsumeIntInRange(0, 2)
+        if choice == 0:
+            row = spliced(codec.join_row(payloads, 1), data)
+        else:
+            row = codec.frame(spliced(body, data) if choice == 1 else data.ConsumeBytes(200), seed=1)
+        with suppress(turnkeep.TurnkeepError):
+            codec.unpack(codec.frame(data.ConsumeBytes(60), flags=data.ConsumeIntInRange(0, 3)), list[Delta])
+        for entry in codec.decode_row(row, 1):
+            if isinstance(entry, codec.Escaped):
+                codec.resolve(entry, {})
+
+    return fuzz
+
+
+def streams_target():
+    reply = Reply("Some text.", [Call("tool", {"a": [1]})], thinking="Hmm.")
+    scripts = [(format, *model_events.script(format, reply)) for format in providers.FORMATS]
+    store = turnkeep.open(":memory:")
+
+    def fuzz(data):
+        format, whole, events = data.PickValueInList(scripts)
+        with store.create() as session:
+            session.add_user("Go.")
+            with suppress(turnkeep.TurnkeepError):
+                if data.ConsumeIntInRange(0, 3) == 0:
+                    session.append(changed(SAMPLES[format], data), format=format)
+                else:
+                    with session.reply(session.history(format, model="model")) as recording:
+                        for event in changed(events if data.ConsumeBool() else [whole], data):
+                            recording.feed(event)
+            session.items(format)
+            check_history(session, data)
+
+    return fuzz
+
+
+def importers_target():
+    samples = [[SAMPLES["anthropic"]], [SAMPLES["openai-chat"]]]
+    with turnkeep.open(":memory:") as store, store.create() as session:
+        session.append(SAMPLES["anthropic"], format="anthropic")
+        session.compact("Summary.", keep_turns=1)
+        samples += [
+            [json.loads(turnkeep.export_session(store, session.id, format))] for format in ("json", "atif")
+        ]
+    if corpus := os.environ.get("TURNKEEP_CORPUS"):
+        for path in sorted(Path(corpus).rglob("*.json*")):
+            if 0 < path.stat().st_size < 20_000:
+                texts = path.read_bytes().split(b"\n") if path.suffix == ".jsonl" else [path.read_bytes()]
+                samples.append([msgspec.json.decode(text) for text in texts if text.strip()])
+    path = Path("sample.jsonl").resolve()
+
+    def fuzz(data):
+        records = data.PickValueInList(samples)
+        by_bytes = data.ConsumeIntInRange(0, 4) == 0
+        raw = "\n".join(map(json.dumps, records if by_bytes else changed(records, data))).encode()
+        path.write_bytes(spliced(raw, data) if by_bytes else raw)
+        with turnkeep.open(":memory:") as store:
+            turnkeep.import_sessions(store, path)
+            for info in store.sessions(subagents=True):
+                store.read(info.id).transcript()
+                check_history(store.read(info.id), data)
+
+    return fuzz
+
+
+def main():
+    logging.disable()
+    os.chdir(tempfile.mkdtemp(dir="."))
+    fuzz = {"codec": codec_target, "streams": streams_target, "importers": importers_target}[
+        sys.argv.pop(1)
+    ]()
+
+    def one_input(raw):
+        with suppress(turnkeep.TurnkeepError):
+            fuzz(atheris.FuzzedDataProvider(raw))
+
+    atheris.Setup(sys.argv, one_input)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

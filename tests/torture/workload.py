@@ -1,0 +1,142 @@
+"""An agent that makes every kind of write, and says after each what the store has acknowledged."""
+
+import json
+import threading
+from contextlib import suppress
+from datetime import timedelta
+
+import turnkeep
+from tests.support import model_events
+from tests.support.model_server import Call, Reply
+
+FORMATS = ("anthropic", "openai-chat", "openai-responses", "gemini", "bedrock")
+IMPORTED_MESSAGES = 30
+
+
+class Agent:
+    def __init__(self, store, folder, rng, tell):
+        self.store, self.folder, self.rng, self.tell = store, folder, rng, tell
+        self.session = store.resume("s", create=True)
+
+    def name(self, kind):
+        return f"{kind}-{self.rng.getrandbits(48):012x}"
+
+    def step(self):
+        self.run_calls()
+        steps = {
+            self.prompt: 4, self.reply: 4, self.batch: 1, self.compact: 1, self.rewind: 1, self.fork: 1,
+            self.state: 2, self.edit_file: 1, self.reopen: 1, self.import_: 1, self.redact: 1, self.prune: 1,
+        }  # fmt: skip
+        self.rng.choices(list(steps), list(steps.values()))[0]()
+
+    def prompt(self):
+        text = self.name("prompt") + " " + self.rng.randbytes(self.rng.choice([10, 3000])).hex()
+        image = [turnkeep.File("application/zip", self.rng.randbytes(5000))] * (self.rng.random() < 0.2)
+        message = self.session.add_user([text, *image])
+        self.tell("message", message.id, text)
+        return message
+
+    def batch(self):
+        """Long enough to be sealed."""
+        texts = [self.name("batch") for _ in range(40)]
+        given = [{"role": "user", "content": text} for text in texts]
+        self.session.append(given, format="openai-chat")
+        self.tell("texts", texts)
+
+    def reply(self):
+        self.prompt()
+        format = self.rng.choice(FORMATS)
+        calls = [Call("tool", {"n": n}) for n in range(self.rng.randrange(3))]
+        scripted = Reply(self.name("reply") * 2, calls, thinking="hmm", piece=24)
+        with self.session.reply(self.session.history(format, model="model")) as reply:
+            for event in model_events.script(format, scripted)[1]:
+                if reply.feed(event):
+                    self.tell("delta", reply.text)
+        self.tell("message", reply.message.id, reply.text)
+
+    def run_calls(self):
+        """Ask, side by side, for every call of the last reply: the finished and the unknown ones too."""
+        recent = [call for message in self.session.transcript(limit=4) for call in message.tool_calls]
+        failures = []
+
+        def run(call):
+            def tool(n):
+                self.tell("effect", call.key)
+                return f"output of {call.key}"
+
+            try:
+                with suppress(turnkeep.OutcomeUnknown, turnkeep.InvalidState):
+                    self.tell("result", call.key, self.session.run_tool(call.key, tool).output)
+            except BaseException as error:
+                failures.append(error)
+
+        threads = [threading.Thread(target=run, args=(call,)) for call in recent]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        if failures:
+            raise failures[0]
+
+    def compact(self):
+        summary = self.name("summary")
+        self.session.compact(lambda: summary, keep_turns=self.rng.randrange(3))
+        self.tell("summary", summary)
+
+    def rewind(self):
+        prompt = self.prompt()
+        self.session.rewind(prompt.id)
+        self.session.redo()
+        self.session.rewind(prompt.id)
+        self.tell("rewound", prompt.id)
+
+    def fork(self):
+        text = self.name("fork")
+        with self.session.fork(key=text, input=text) as fork:
+            self.tell("fork", fork.id, text)
+
+    def state(self):
+        name = self.name("state")
+        self.session.grants.allow_host(f"{name}.example")
+        self.tell("grant", f"{name}.example")
+        self.session.todos.set([name])
+        self.session.inputs.admit(name, id=name)
+        self.tell("input", name)
+        self.tell("message", self.session.inputs.promote(name).id, name)
+
+    def edit_file(self):
+        self.session.update(folders=[self.folder])
+        prompt, pair = self.prompt(), self.folder / self.name("pair")
+        for name in "ab":
+            self.session.files.write(pair / name, name)
+        self.tell("files", str(pair), prompt.id)
+        self.session.rewind(prompt.id, files=True)
+
+    def reopen(self):
+        self.session.close()
+        self.session = self.store.resume("s")
+
+    def import_(self):
+        name = self.name("import")
+        roles = ["user", "assistant"] * (IMPORTED_MESSAGES // 2)
+        path = self.folder / f"{name}.json"
+        path.write_text(json.dumps([{"role": role, "content": name} for role in roles]))
+        self.tell("importing", str(path), name)
+        turnkeep.import_sessions(self.store, path)
+        self.tell("imported", name)
+
+    def redact(self):
+        secret = self.name("secret")
+        self.session.add_user(f"the key is {secret}")
+        self.store.redact(secret)
+        self.tell("redacted", secret)
+
+    def prune(self):
+        name = self.name("doomed")
+        with self.store.create(name) as doomed:
+            doomed.add_user([name, turnkeep.File("application/zip", self.rng.randbytes(3000))])
+            with doomed.fork(input=name) as heir:
+                self.tell("fork", heir.id, name)
+        self.store.delete(name)
+        self.store.prune(trash=timedelta(0))
+        self.tell("pruned", name)
