@@ -1,7 +1,7 @@
 """The provider-neutral message.
 
 These structs are stored as arrays, so their field order and tags are part of the storage format:
-add new fields at the end, with a default.
+add new fields at the end, with a default. Trailing defaults are not stored, so a default never changes.
 
 `wire` on a part or message holds whatever the provider's own form had beyond the neutral fields
 (unknown keys, key order, ids), so that it can go back to that provider unchanged. Only the module
@@ -20,14 +20,14 @@ Audience = Literal["all", "model", "display"]
 CallStatus = Literal["pending", "waiting", "running", "unknown", "finished", "skipped"]
 
 
-class Text(Struct, tag=0, array_like=True, gc=False):
+class Text(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     """Plain text."""
 
     text: str
     wire: Any = None
 
 
-class Reasoning(Struct, tag=1, array_like=True, gc=False):
+class Reasoning(Struct, tag=1, array_like=True, omit_defaults=True, gc=False):
     """A model's thinking. `signature` is the provider's opaque proof; `Message.origin` says whose."""
 
     text: str
@@ -36,7 +36,7 @@ class Reasoning(Struct, tag=1, array_like=True, gc=False):
     wire: Any = None
 
 
-class File(Struct, tag=2, array_like=True, gc=False):
+class File(Struct, tag=2, array_like=True, omit_defaults=True, gc=False):
     """An image or other attachment, given as bytes or by URL."""
 
     media_type: str
@@ -46,14 +46,14 @@ class File(Struct, tag=2, array_like=True, gc=False):
     wire: Any = None
 
 
-class Opaque(Struct, tag=3, array_like=True, gc=False):
+class Opaque(Struct, tag=3, array_like=True, omit_defaults=True, gc=False):
     """A block that only its own format understands. `text` stands in for it elsewhere, if given."""
 
     data: Any
     text: str = ""
 
 
-class ToolCall(Struct, tag=4, array_like=True, gc=False):
+class ToolCall(Struct, tag=4, array_like=True, omit_defaults=True, gc=False):
     """A model's request to run a tool.
 
     `id` is the provider's and may repeat. `key` is unique and stable, also in forks: a handle for
@@ -76,7 +76,7 @@ class ToolCall(Struct, tag=4, array_like=True, gc=False):
         return from_json(self.raw_arguments) if self.complete and self.raw_arguments.strip() else {}
 
 
-class ToolResult(Struct, tag=5, array_like=True, gc=False):
+class ToolResult(Struct, tag=5, array_like=True, omit_defaults=True, gc=False):
     """What a tool gave back.
 
     `call_key` is empty when no call matches. `late` marks a result that came after the model had been
@@ -107,7 +107,7 @@ class ToolResult(Struct, tag=5, array_like=True, gc=False):
 Part = Text | Reasoning | File | Opaque | ToolCall | ToolResult
 
 
-class Origin(Struct, array_like=True, frozen=True, gc=False):
+class Origin(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """Where a reply came from. `scope` names the account; `fingerprint` digests the request before it."""
 
     provider: str = ""
@@ -116,7 +116,7 @@ class Origin(Struct, array_like=True, frozen=True, gc=False):
     fingerprint: bytes = b""
 
 
-class Usage(Struct, array_like=True, frozen=True, gc=False):
+class Usage(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """Tokens of one request. For every provider, input includes cached and output includes reasoning."""
 
     input_tokens: int = 0
@@ -130,7 +130,7 @@ class Usage(Struct, array_like=True, frozen=True, gc=False):
         return self.input_tokens + self.output_tokens
 
 
-class Message(Struct, tag=0, array_like=True, gc=False):
+class Message(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     """One message of a conversation. Treat those that a session returns as read-only.
 
     A message made only of tool results has the role "tool". `synthetic` marks text that no person or

@@ -70,7 +70,8 @@ _STATE = f"SELECT {STATE_COLUMNS} FROM sessions"
 _TOUCH = "listed = 1, updated_at = greatest(updated_at, now_us())"
 _INFO = (
     "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, channel,"
-    " workspace, trace, created_at, updated_at, pinned, archived_at, deleted_at, namespace FROM sessions"
+    " workspace, trace, created_at, updated_at, greatest(updated_at, appended_at), pinned, archived_at,"
+    " deleted_at, namespace FROM sessions"
 )
 
 
@@ -264,7 +265,7 @@ def _infos(source: Source, rows: list[Row]) -> list[SessionInfo]:
 
 
 def _info(row: Row, more: dict[str, Any]) -> SessionInfo:
-    log, _, *texts, created_at, updated_at, pinned, archived_at, deleted_at, _ = row
+    log, _, *texts, created_at, sorted_at, updated_at, pinned, archived_at, deleted_at, _ = row
     id, title, title_source, directory, kind, parent, forked_from, *labels = map(from_column, texts)
     channel, workspace, trace = labels
     return SessionInfo(
@@ -280,7 +281,7 @@ def _info(row: Row, more: dict[str, Any]) -> SessionInfo:
         pinned=bool(pinned),
         archived=bool(archived_at),
         deleted=bool(deleted_at),
-        cursor=f"{updated_at}:{log}",
+        cursor=f"{sorted_at}:{log}",
         channel=channel or None,
         workspace=workspace or None,
         trace=trace or None,

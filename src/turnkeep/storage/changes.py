@@ -24,8 +24,8 @@ def announce(tx: Transaction, namespace: str) -> None:
 def version(source: Source, namespace: str) -> str:
     rows = source.query(
         "SELECT 0, coalesce(sum(rank), 0) FROM records WHERE log = ? AND namespace = ? AND kind = ?"
-        " UNION ALL SELECT * FROM (SELECT log, updated_at FROM sessions WHERE namespace = ? AND listed = 1"
-        " ORDER BY updated_at DESC, log DESC LIMIT ?) AS newest",
+        " UNION ALL SELECT * FROM (SELECT log, updated_at + appended_at FROM sessions"
+        " WHERE namespace = ? AND listed = 1 ORDER BY updated_at DESC, log DESC LIMIT ?) AS newest",
         *(NAMESPACE_ITSELF, namespace, _COUNTER, namespace, _NEWEST),
     )
     seen = sorted((log, int(number)) for log, number in rows)

@@ -10,6 +10,13 @@ from turnkeep.storage.database import Conflict, Database, Transaction
 
 _GRANT = "UPDATE sessions SET token = ?, holder = ?, expires_at = now_us() + ?"
 _FENCE = "WHERE log = ? AND token = ? AND head = ? AND revision = ?"
+# Its indexes are half of the pages that an append would write, so a session already on top stays put.
+_MOVE_TO_TOP = (
+    "UPDATE sessions SET updated_at = appended_at WHERE log = ? AND updated_at < appended_at"
+    " AND (updated_at < appended_at - 1000000 OR EXISTS (SELECT 1 FROM sessions AS other"
+    " WHERE other.namespace = sessions.namespace AND other.updated_at >= sessions.updated_at"
+    " AND other.log <> sessions.log))"
+)
 
 
 def new_token() -> int:
@@ -107,9 +114,11 @@ def fence(tx: Transaction, state: State) -> None:
 
 def advance(tx: Transaction, state: State, head: int, *, touch: bool) -> None:
     """`fence`, and move the head. `touch` also moves the session to the top of the lists."""
-    updated = ", updated_at = greatest(updated_at, now_us())" if touch else ""
-    sql = f"UPDATE sessions SET head = ?{updated} {_FENCE}"
+    appended = ", appended_at = greatest(appended_at, now_us())" if touch else ""
+    sql = f"UPDATE sessions SET head = ?{appended} {_FENCE}"
     tx.require(sql, head, state.log, state.token, state.head, state.revision)
+    if touch:
+        tx.run(_MOVE_TO_TOP, state.log)
 
 
 def set_head(tx: Transaction, log: int, head: int) -> None:

@@ -44,9 +44,9 @@ def wipe(db: Database) -> None:
 
     def vacuum(connection: Any) -> None:
         try:  # the copy that VACUUM makes may be larger than memory
-            connection.run("PRAGMA temp_store = FILE; PRAGMA synchronous = FULL; VACUUM")
+            connection.sync_at("FULL")
+            connection.run("PRAGMA temp_store = FILE; VACUUM")
         finally:
-            connection.durable = None
             connection.run("PRAGMA temp_store = MEMORY")
 
     as_sqlite(db).using(vacuum)

@@ -70,7 +70,8 @@ class _Connection:
     def __init__(self, raw: apsw.Connection, timeout: float) -> None:
         self.raw = raw
         self.execute = raw.cursor().execute
-        self.durable: bool | None = None
+        self.sync_level = ""
+        self.version_of_new_wal: list[Row] | None = None  # until its first write, if it made the WAL
         self.waiter = _Waiter(timeout)
         self.wal_pages = wal_pages = [0]
 
@@ -83,6 +84,24 @@ class _Connection:
         raw.create_scalar_function("now_us", lambda *_: time.time_ns() // 1000, 0)
         raw.create_scalar_function("own_slot", lambda *_: "0", 0)  # there is one writer at a time
         raw.create_scalar_function("greatest", max, 2, deterministic=True)  # type: ignore[arg-type]
+
+    def sync_at(self, level: str) -> None:
+        self.version_of_new_wal = None
+        if level != self.sync_level:
+            self.execute(f"PRAGMA synchronous = {level}")
+            self.sync_level = level
+
+    def begin(self, durable: bool) -> None:
+        # SQLite syncs a WAL's new header, lest a power cut revive the frames that it overwrites. A file that
+        # was never written has none, and that sync would be most of what taking a lease costs.
+        if not durable and (untouched := self.version_of_new_wal):
+            self.sync_at("OFF")
+            self.execute("BEGIN IMMEDIATE")
+            if self.query("PRAGMA data_version") == untouched:
+                return
+            self.execute("ROLLBACK")
+        self.sync_at("FULL" if durable else "NORMAL")
+        self.execute("BEGIN IMMEDIATE")
 
     def run(self, sql: str, *params: Any) -> None:
         self.execute(sql, params).fetchall()
@@ -144,6 +163,7 @@ class SqliteDatabase(Database):
             elif not self._is_writable():
                 name = f"file:{quote(self.path)}?immutable=1"
                 flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+        had_wal = os.path.exists(self.path + "-wal")
         with _creation_lock:
             connection = _Connection(apsw.Connection(name, flags), self.settings.timeout)
         try:
@@ -153,6 +173,8 @@ class SqliteDatabase(Database):
                 f" PRAGMA journal_size_limit = {2 * CHECKPOINT_PAGES * _PAGE_BYTES};"
                 f" PRAGMA query_only = {int(self.settings.read_only)}"
             )
+            if not had_wal and connection.query("PRAGMA journal_mode") == [("wal",)]:
+                connection.version_of_new_wal = connection.query("PRAGMA data_version")
         except BaseException:
             connection.raw.close()
             raise
@@ -202,12 +224,9 @@ class SqliteDatabase(Database):
     ) -> T:
         def transact(connection: _Connection) -> T:
             execute = connection.execute
-            if connection.durable is not durable:
-                execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
-                connection.durable = durable
             connection.waiter.on_wait = on_wait
             try:
-                execute("BEGIN IMMEDIATE")
+                connection.begin(durable)
                 result = work(connection)
                 execute("COMMIT")
             except BaseException:
@@ -217,6 +236,8 @@ class SqliteDatabase(Database):
                 raise
             finally:
                 connection.waiter.on_wait = None
+                if connection.sync_level == "OFF":  # a checkpoint must always sync
+                    connection.sync_at("NORMAL")
             self._wrote = True
             if connection.wal_pages[0] >= CHECKPOINT_PAGES:
                 self._checkpoint(connection)
@@ -292,7 +313,8 @@ class SqliteDatabase(Database):
         """Sealing leaves a few pages free. Dropping them is not worth a wait for the lock."""
         if connection.query("PRAGMA freelist_count")[0][0] > 8:
             connection.waiter.seconds = 0
-            connection.run("PRAGMA synchronous = NORMAL; PRAGMA incremental_vacuum(1000)")
+            connection.sync_at("NORMAL")
+            connection.run("PRAGMA incremental_vacuum(1000)")
 
     def _close_idle(self) -> None:
         while self._idle:

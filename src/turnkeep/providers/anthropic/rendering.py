@@ -43,7 +43,7 @@ class AnthropicRenderer(Renderer):
                 else:
                     blocks.append(self._block(part, message))
             role = message.role
-            if results is not None and self.joins_round(message):
+            if results is not None and role != "assistant" and self.joins_round(message):
                 results += blocks
             else:
                 results = blocks

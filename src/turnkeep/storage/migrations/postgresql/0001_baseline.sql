@@ -30,6 +30,8 @@ CREATE TABLE sessions (
     listed BIGINT NOT NULL DEFAULT 0,
     created_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
+    -- The last append. The newest session's `updated_at` may trail it by a second, to spare two indexes.
+    appended_at BIGINT NOT NULL DEFAULT 0,
     kind TEXT COLLATE "C" NOT NULL,
     title TEXT COLLATE "C" NOT NULL,
     title_source TEXT COLLATE "C" NOT NULL,

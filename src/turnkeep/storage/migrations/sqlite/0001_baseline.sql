@@ -30,6 +30,8 @@ CREATE TABLE sessions (
     listed INTEGER NOT NULL DEFAULT 0,
     created_at INTEGER NOT NULL,
     updated_at INTEGER NOT NULL,
+    -- The last append. The newest session's `updated_at` may trail it by a second, to spare two indexes.
+    appended_at INTEGER NOT NULL DEFAULT 0,
     kind TEXT NOT NULL,
     title TEXT NOT NULL,
     title_source TEXT NOT NULL,
