@@ -6,147 +6,157 @@ Public are the names in `__all__`, `turnkeep.aio`, `turnkeep.testing` and `turnk
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from turnkeep.history.notices import missing_result
-from turnkeep.model.entries import Damage
-from turnkeep.model.errors import (
-    InvalidInput,
-    InvalidState,
-    LeaseLost,
-    LimitExceeded,
-    MissingExtra,
-    NotFound,
-    OutcomeUnknown,
-    SessionBusy,
-    SessionNotFound,
-    StepFailed,
-    StorageError,
-    TurnkeepError,
-)
-from turnkeep.model.info import SessionInfo
-from turnkeep.model.messages import (
-    File,
-    Message,
-    Opaque,
-    Origin,
-    Reasoning,
-    Text,
-    ToolCall,
-    ToolResult,
-    Usage,
-)
-from turnkeep.model.project import Drift, FolderState, ProjectSnapshot
-from turnkeep.model.reports import Checkup, Finding, Problem, Pruned, Pruning, Redaction, SearchHit
-from turnkeep.model.usage import UsageFact, UsageTotal
-from turnkeep.model.workflow import WorkflowEvent, WorkflowInfo, WorkflowStep
-from turnkeep.providers import Divergence, History, Repair, RestorePolicy, check, convert, parse
-from turnkeep.sessions.branching import Branch
-from turnkeep.sessions.files.handles import FileEdit
-from turnkeep.sessions.files.restoring import FileChange
-from turnkeep.sessions.log import SessionLog
-from turnkeep.sessions.reader import SessionReader
-from turnkeep.sessions.recovery import Recovery
-from turnkeep.sessions.reply import Reply
-from turnkeep.sessions.session import Session
-from turnkeep.sessions.shared_context import SharedContext
-from turnkeep.sessions.state.faces import Control
-from turnkeep.sessions.state.goal import Goal
-from turnkeep.sessions.state.grants import Grant
-from turnkeep.sessions.state.inputs import Input
-from turnkeep.sessions.state.preferences import Preferences
-from turnkeep.sessions.state.prompt_history import PastPrompt
-from turnkeep.sessions.state.todos import Todo
-from turnkeep.sessions.store import Store, open
-from turnkeep.storage.migrate import Progress
-
 if TYPE_CHECKING:
-    from turnkeep.interchange.exporting import export_session
-    from turnkeep.interchange.importing import import_sessions
-    from turnkeep.interchange.report import ImportReport
-    from turnkeep.sessions.state.workflows import WorkflowRun
+    # isort: off
+    from turnkeep.history.notices import missing_result as missing_result
+    from turnkeep.interchange.exporting import export_session as export_session
+    from turnkeep.interchange.importing import import_sessions as import_sessions
+    from turnkeep.interchange.report import ImportReport as ImportReport
+    from turnkeep.model.entries import Damage as Damage
+    from turnkeep.model.errors import (
+        InvalidInput as InvalidInput,
+        InvalidState as InvalidState,
+        LeaseLost as LeaseLost,
+        LimitExceeded as LimitExceeded,
+        MissingExtra as MissingExtra,
+        NotFound as NotFound,
+        OutcomeUnknown as OutcomeUnknown,
+        SessionBusy as SessionBusy,
+        SessionNotFound as SessionNotFound,
+        StepFailed as StepFailed,
+        StorageError as StorageError,
+        TurnkeepError as TurnkeepError,
+    )
+    from turnkeep.model.info import SessionInfo as SessionInfo
+    from turnkeep.model.messages import (
+        File as File,
+        Message as Message,
+        Opaque as Opaque,
+        Origin as Origin,
+        Reasoning as Reasoning,
+        Text as Text,
+        ToolCall as ToolCall,
+        ToolResult as ToolResult,
+        Usage as Usage,
+    )
+    from turnkeep.model.project import (
+        Drift as Drift,
+        FolderState as FolderState,
+        ProjectSnapshot as ProjectSnapshot,
+    )
+    from turnkeep.model.reports import (
+        Checkup as Checkup,
+        Finding as Finding,
+        Problem as Problem,
+        Pruned as Pruned,
+        Pruning as Pruning,
+        Redaction as Redaction,
+        SearchHit as SearchHit,
+    )
+    from turnkeep.model.usage import UsageFact as UsageFact, UsageTotal as UsageTotal
+    from turnkeep.model.workflow import (
+        WorkflowEvent as WorkflowEvent,
+        WorkflowInfo as WorkflowInfo,
+        WorkflowStep as WorkflowStep,
+    )
+    from turnkeep.providers import (
+        Divergence as Divergence,
+        History as History,
+        Repair as Repair,
+        RestorePolicy as RestorePolicy,
+        check as check,
+        convert as convert,
+        parse as parse,
+    )
+    from turnkeep.sessions.branching import Branch as Branch
+    from turnkeep.sessions.files.handles import FileEdit as FileEdit
+    from turnkeep.sessions.files.restoring import FileChange as FileChange
+    from turnkeep.sessions.log import SessionLog as SessionLog
+    from turnkeep.sessions.reader import SessionReader as SessionReader
+    from turnkeep.sessions.recovery import Recovery as Recovery
+    from turnkeep.sessions.reply import Reply as Reply
+    from turnkeep.sessions.session import Session as Session
+    from turnkeep.sessions.shared_context import SharedContext as SharedContext
+    from turnkeep.sessions.state.faces import Control as Control
+    from turnkeep.sessions.state.goal import Goal as Goal
+    from turnkeep.sessions.state.grants import Grant as Grant
+    from turnkeep.sessions.state.inputs import Input as Input
+    from turnkeep.sessions.state.preferences import Preferences as Preferences
+    from turnkeep.sessions.state.prompt_history import PastPrompt as PastPrompt
+    from turnkeep.sessions.state.todos import Todo as Todo
+    from turnkeep.sessions.state.workflows import WorkflowRun as WorkflowRun
+    from turnkeep.sessions.store import Store as Store, open as open
+    from turnkeep.storage.migrate import Progress as Progress
+    # isort: on
 
-# Loaded on first use, to keep `import turnkeep` fast.
-_LAZY = {
-    "WorkflowRun": "sessions.state.workflows",
-    "ImportReport": "interchange.report",
-    "export_session": "interchange.exporting",
-    "import_sessions": "interchange.importing",
+# Each module loads when one of its names is first used, so that a program pays only for what it needs.
+_NAMES_BY_MODULE = {
+    "history.notices": ["missing_result"],
+    "interchange.exporting": ["export_session"],
+    "interchange.importing": ["import_sessions"],
+    "interchange.report": ["ImportReport"],
+    "model.entries": ["Damage"],
+    "model.errors": [
+        "InvalidInput",
+        "InvalidState",
+        "LeaseLost",
+        "LimitExceeded",
+        "MissingExtra",
+        "NotFound",
+        "OutcomeUnknown",
+        "SessionBusy",
+        "SessionNotFound",
+        "StepFailed",
+        "StorageError",
+        "TurnkeepError",
+    ],
+    "model.info": ["SessionInfo"],
+    "model.messages": [
+        "File",
+        "Message",
+        "Opaque",
+        "Origin",
+        "Reasoning",
+        "Text",
+        "ToolCall",
+        "ToolResult",
+        "Usage",
+    ],
+    "model.project": ["Drift", "FolderState", "ProjectSnapshot"],
+    "model.reports": ["Checkup", "Finding", "Problem", "Pruned", "Pruning", "Redaction", "SearchHit"],
+    "model.usage": ["UsageFact", "UsageTotal"],
+    "model.workflow": ["WorkflowEvent", "WorkflowInfo", "WorkflowStep"],
+    "providers": ["Divergence", "History", "Repair", "RestorePolicy", "check", "convert", "parse"],
+    "sessions.branching": ["Branch"],
+    "sessions.files.handles": ["FileEdit"],
+    "sessions.files.restoring": ["FileChange"],
+    "sessions.log": ["SessionLog"],
+    "sessions.reader": ["SessionReader"],
+    "sessions.recovery": ["Recovery"],
+    "sessions.reply": ["Reply"],
+    "sessions.session": ["Session"],
+    "sessions.shared_context": ["SharedContext"],
+    "sessions.state.faces": ["Control"],
+    "sessions.state.goal": ["Goal"],
+    "sessions.state.grants": ["Grant"],
+    "sessions.state.inputs": ["Input"],
+    "sessions.state.preferences": ["Preferences"],
+    "sessions.state.prompt_history": ["PastPrompt"],
+    "sessions.state.todos": ["Todo"],
+    "sessions.state.workflows": ["WorkflowRun"],
+    "sessions.store": ["Store", "open"],
+    "storage.migrate": ["Progress"],
 }
-
-__all__ = [
-    "Branch",
-    "Checkup",
-    "Control",
-    "Damage",
-    "Divergence",
-    "Drift",
-    "File",
-    "FileChange",
-    "FileEdit",
-    "Finding",
-    "FolderState",
-    "Goal",
-    "Grant",
-    "History",
-    "ImportReport",
-    "Input",
-    "InvalidInput",
-    "InvalidState",
-    "LeaseLost",
-    "LimitExceeded",
-    "Message",
-    "MissingExtra",
-    "NotFound",
-    "Opaque",
-    "Origin",
-    "OutcomeUnknown",
-    "PastPrompt",
-    "Preferences",
-    "Problem",
-    "Progress",
-    "ProjectSnapshot",
-    "Pruned",
-    "Pruning",
-    "Reasoning",
-    "Recovery",
-    "Redaction",
-    "Repair",
-    "Reply",
-    "RestorePolicy",
-    "SearchHit",
-    "Session",
-    "SessionBusy",
-    "SessionInfo",
-    "SessionLog",
-    "SessionNotFound",
-    "SessionReader",
-    "SharedContext",
-    "StepFailed",
-    "StorageError",
-    "Store",
-    "Text",
-    "Todo",
-    "ToolCall",
-    "ToolResult",
-    "TurnkeepError",
-    "Usage",
-    "UsageFact",
-    "UsageTotal",
-    "WorkflowEvent",
-    "WorkflowInfo",
-    "WorkflowRun",
-    "WorkflowStep",
-    "check",
-    "convert",
-    "export_session",
-    "import_sessions",
-    "missing_result",
-    "open",
-    "parse",
-]
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+    __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'turnkeep' has no attribute {name!r}")
-        return getattr(import_module(f"turnkeep.{_LAZY[name]}"), name)
+        value = globals()[name] = getattr(import_module(f"turnkeep.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -87,3 +87,13 @@ def test_an_unknown_id_is_not_found(store):
     for attempt in (store.resume, store.read, store.fork):
         with pytest.raises(turnkeep.SessionNotFound):
             attempt("nobody")
+
+
+def test_quick_appends_in_turn_keep_the_order_and_the_exact_time(store):
+    first, second = store.create("first"), store.create("second")
+    times = []
+    for session in (first, second, first, first, second, second, second, first):
+        session.add_user("Again.")
+        assert store.sessions()[0].id == session.id
+        times.append(session.info().updated_at)
+    assert times == sorted(set(times))

@@ -18,7 +18,9 @@ def run_python(code, *arguments, env=None, timeout=120, **options):
     """Run `code` to its end. It finds `arguments` in `sys.argv[1:]`."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     environment = child_environment(**env or {})
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout, **options)
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=timeout, **options
+    )
 
 
 @contextmanager

@@ -40,7 +40,7 @@ PAST_A_LIMIT = """
 
     attempts = {
         "message size": lambda: session.add_user("x" * (400 * 2**20)),
-        "nesting": lambda: session.append([{"role": "user", "content": [{"type": "x", "x": nested}]}], "anthropic"),
+        "nesting": lambda: session.add_user([{"type": "x", "x": nested}]),
         "id length": lambda: store.create("x" * 10**8),
         "checkpoint size": lambda: session.files.delete("huge.bin"),
         "decompressed size": refused_import,

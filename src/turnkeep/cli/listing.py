@@ -5,9 +5,9 @@ import os
 import click
 
 from turnkeep import SessionInfo
+from turnkeep.cli import stores
 from turnkeep.cli.output import local_time, one_line, print_json
-from turnkeep.cli.stores import open_for_reading
-from turnkeep.sessions.state import relinking
+from turnkeep.storage import catalog
 
 
 @click.command("list")
@@ -25,8 +25,9 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
       turnkeep list
       turnkeep list --all --limit 0 --json
     """
-    store = open_for_reading()
-    sessions = store.sessions(None if everywhere else os.curdir, limit, subagents=subagents)
+    db, namespace = stores.database_for_reading(), catalog.stored_namespace(stores.namespace())
+    directory = None if everywhere else os.path.realpath(os.curdir)
+    sessions = catalog.page(db, namespace, limit=limit, subagents=subagents, directory=directory)
     if as_json:
         print_json(sessions)
     elif sessions:
@@ -37,8 +38,12 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
         click.echo(
             f"No sessions in {one_line(os.getcwd())}. `turnkeep list --all` looks everywhere.", err=True
         )
-    if not sessions and not everywhere and (hint := relinking.hint(store._scope, os.curdir)):
-        click.echo(f"Hint: {one_line(hint)}.", err=True)
+    if directory and not sessions:
+        from turnkeep.sessions.state import relinking
+        from turnkeep.sessions.view import Scope
+
+        if hint := relinking.hint(Scope(db, namespace), directory):
+            click.echo(f"Hint: {one_line(hint)}.", err=True)
 
 
 def print_table(sessions: list[SessionInfo], *, directories: bool) -> None:

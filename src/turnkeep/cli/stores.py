@@ -1,14 +1,23 @@
 """Opens the store that the command line names, and finds sessions and messages by a prefix."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 import turnkeep
-from turnkeep import InvalidInput, NotFound, SessionNotFound, SessionReader, Store
+from turnkeep import InvalidInput, NotFound, SessionNotFound, StorageError
 from turnkeep.storage import catalog
-from turnkeep.storage.target import MEMORY, is_postgres, resolve_target
+from turnkeep.storage.database import Database, Settings
+from turnkeep.storage.target import MEMORY, is_postgres, open_database, resolve_target
+
+if TYPE_CHECKING:
+    from turnkeep import SessionReader, Store
+
+Opened = TypeVar("Opened", "Store", Database)
 
 _CANDIDATES_SHOWN = 8
 
@@ -19,10 +28,16 @@ def target() -> str | None:
     return db
 
 
+def namespace() -> str:
+    """The value of --namespace."""
+    name: str = click.get_current_context().find_root().params["namespace"]
+    return name
+
+
 def open_store(**options: Any) -> Store:
     """The store, to be closed when the command ends."""
     root = click.get_current_context().find_root()
-    return root.with_resource(turnkeep.open(target(), namespace=root.params["namespace"], **options))
+    return root.with_resource(turnkeep.open(target(), namespace=namespace(), **options))
 
 
 def open_existing() -> Store:
@@ -33,15 +48,29 @@ def open_existing() -> Store:
 
 
 def open_for_reading() -> Store:
+    return _for_reading(
+        lambda target, read_only: turnkeep.open(target, namespace=namespace(), read_only=read_only)
+    )
+
+
+def database_for_reading() -> Database:
+    """Starts in half the time of a whole `Store`."""
+    return _for_reading(lambda target, read_only: open_database(target, Settings(read_only=read_only)))
+
+
+def _for_reading(open: Callable[[str | None, bool], Opened]) -> Opened:
     """Looking creates nothing: a store that is not there yet reads as empty."""
     try:
-        return open_store(read_only=True)
-    except turnkeep.StorageError as error:
+        opened = open(target(), True)
+    except StorageError as error:
         if error.code == "needs_migration":
-            return open_store()
-        if isinstance(error.__cause__, FileNotFoundError):
-            return click.get_current_context().with_resource(turnkeep.open(":memory:"))
-        raise
+            opened = open(target(), False)
+        elif isinstance(error.__cause__, FileNotFoundError):
+            opened = open(MEMORY, False)
+        else:
+            raise
+    click.get_current_context().find_root().call_on_close(opened.close)
+    return opened
 
 
 def session_id(store: Store, prefix: str) -> str:

@@ -26,7 +26,6 @@ from turnkeep.sessions.upkeep.rules import PruneRules, check_rules
 from turnkeep.sessions.view import Scope, View
 from turnkeep.storage import catalog, record_lookup
 from turnkeep.storage.catalog import NewSession
-from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Durability, Settings
 from turnkeep.storage.migrate import Progress
 from turnkeep.storage.target import Target, open_database
@@ -68,7 +67,7 @@ def open(
     if not _seconds(lease_seconds, "lease_seconds"):
         raise InvalidInput("lease_seconds must be above 0")
     _seconds(delta_window or 0, "delta_window")
-    namespace = _namespace(namespace)
+    namespace = catalog.stored_namespace(namespace)
     if retention is not None:
         check_rules(retention)
     filter = None
@@ -105,7 +104,9 @@ class Store(StoreState, Upkeep):
     def namespace(self, name: str) -> "Store":
         """A view for one tenant, on the same connections. It sees nothing of another."""
         return Store(
-            self._scope._replace(namespace=_namespace(name)), self._open_sessions, owns_database=False
+            self._scope._replace(namespace=catalog.stored_namespace(name)),
+            self._open_sessions,
+            owns_database=False,
         )
 
     def create(
@@ -273,10 +274,6 @@ class Store(StoreState, Upkeep):
     def __repr__(self) -> str:
         namespace = f" namespace={self._scope.namespace!r}" if self._scope.namespace else ""
         return f"<turnkeep.Store {self._db.label}{namespace}>"
-
-
-def _namespace(name: str) -> str:
-    return to_column(checked_id(name, "a namespace", allow_empty=True))
 
 
 def _seconds(value: float, name: str) -> float:

@@ -9,6 +9,7 @@ import msgspec
 
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
+from turnkeep.model.limits import checked_id
 from turnkeep.storage import changes, details, records
 from turnkeep.storage.codec import Damaged, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
@@ -177,6 +178,10 @@ def touch(tx: Transaction, log: int) -> None:
 
 def _value(value: str | int) -> str | int:
     return to_column(value) if isinstance(value, str) else int(value)
+
+
+def stored_namespace(name: str) -> str:
+    return to_column(checked_id(name, "a namespace", allow_empty=True))
 
 
 def new_id() -> str:

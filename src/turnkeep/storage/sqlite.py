@@ -11,7 +11,6 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 import apsw
 
@@ -28,6 +27,7 @@ CHECKPOINT_PAGES = 500
 WAL_LIMIT_PAGES = 4000
 _STARVED_WAIT_SECONDS = 0.25
 _PAGE_BYTES = 4096
+_URI_ESCAPES = str.maketrans({"%": "%25", "?": "%3F", "#": "%23"})
 
 _CODE_OF_RESULT = {
     apsw.SQLITE_FULL: "storage_full",
@@ -161,7 +161,7 @@ class SqliteDatabase(Database):
             if os.path.exists(self.path + "-wal"):
                 flags = apsw.SQLITE_OPEN_READONLY
             elif not self._is_writable():
-                name = f"file:{quote(self.path)}?immutable=1"
+                name = f"file:{self.path.translate(_URI_ESCAPES)}?immutable=1"
                 flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
         had_wal = os.path.exists(self.path + "-wal")
         with _creation_lock:
