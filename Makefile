@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pinned.txt
+COMPILE := $(BIN)/python -m compileall -q src tests
 
-.PHONY: demo test lint bench pin
+.PHONY: demo test lint torture bench pin
 
 demo: $(VENV)/.core
 	$(BIN)/turnkeep demo
 
+# Tests start many processes. Compiling first spares each that work where Python may not write bytecode.
 test: $(VENV)/.dev
+	$(COMPILE)
 	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
@@ -17,7 +20,12 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+torture: $(VENV)/.dev
+	$(COMPILE)
+	TURNKEEP_TORTURE=full $(BIN)/pytest -q -s tests/torture tests/postgres/test_chaos.py $(ARGS)
+
 bench: $(VENV)/.dev
+	$(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pin: $(VENV)/.dev

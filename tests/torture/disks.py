@@ -33,12 +33,12 @@ class Disk(apsw.VFS):
             self._countdown = None
 
     def do(self, name, operation, *arguments):
-        is_full = self._error is apsw.FullError
+        is_full = self._error == apsw.SQLITE_FULL
         if self._countdown is not None and (operation == "write" or not is_full):
             self._countdown -= 1
             if self._countdown == -1 or (is_full and self._countdown < 0):
                 self.failed = True
-                raise self._error()
+                raise apsw.exception_for(self._error)
         if operation != "read":
             self.past.append((name, operation, arguments))
 

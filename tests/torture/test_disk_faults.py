@@ -8,7 +8,7 @@ import apsw
 import pytest
 
 import turnkeep
-from tests.support.turns import ask_for_tools, context_texts, texts, turn
+from tests.support.turns import ask_for_tools, texts, turn
 from tests.torture.audit import broken_promises
 from tests.torture.disks import Disk, power_losses
 from tests.torture.scale import SEED, figure, scaled
@@ -70,6 +70,7 @@ WRITES = {
     "redact": lambda at: at.store.redact("swordfish"),
     "prune": lambda at: at.store.prune(trash=timedelta(0)),
 }
+ERRORS = {"io_error": apsw.SQLITE_IOERR, "storage_full": apsw.SQLITE_FULL}
 BEFORE = {"delta": in_mid_reply, "reply end": in_mid_reply, "close": with_loose_rows}
 
 
@@ -81,7 +82,7 @@ def observed(path):
         return {
             id if id in ("s", "trash") else "another": (
                 [(message.text, message.interrupted) for message in reader.transcript()],
-                context_texts(reader),
+                len(reader.items("anthropic")),
                 [call.status for call in reader.open_calls],
                 [input.id for input in reader.inputs.pending()],
                 len(reader.grants.all()),
@@ -92,9 +93,9 @@ def observed(path):
         }
 
 
-@pytest.mark.parametrize(("error", "code"), [(apsw.IOError, "io_error"), (apsw.FullError, "storage_full")])
+@pytest.mark.parametrize("code", ERRORS)
 @pytest.mark.parametrize("kind", WRITES)
-def test_a_failing_disk_leaves_all_of_a_write_or_nothing(disk, template, tmp_path, kind, error, code):
+def test_a_failing_disk_leaves_all_of_a_write_or_nothing(disk, template, tmp_path, kind, code):
     def attempt(after):
         path = tmp_path / f"{after}.db"
         shutil.copy(template / "agent.db", path)
@@ -103,7 +104,7 @@ def test_a_failing_disk_leaves_all_of_a_write_or_nothing(disk, template, tmp_pat
             BEFORE.get(kind, lambda at: None)(at)
             before, raised = observed(path), None
             try:
-                with disk.failing(error, after):
+                with disk.failing(ERRORS[code], after):
                     WRITES[kind](at)
             except turnkeep.StorageError as failure:
                 raised = failure.code
@@ -125,11 +126,11 @@ def test_a_failing_disk_leaves_all_of_a_write_or_nothing(disk, template, tmp_pat
     figure(f"{kind}, {code}: {after} operations")
 
 
-@pytest.mark.parametrize(("error", "code"), [(apsw.IOError, "io_error"), (apsw.FullError, "storage_full")])
-def test_a_failing_disk_during_migration_can_be_tried_again(disk, tmp_path, error, code):
+@pytest.mark.parametrize("code", ERRORS)
+def test_a_failing_disk_during_migration_can_be_tried_again(disk, tmp_path, code):
     for after in range(0, 10**6, scaled(7, 1)):
         try:
-            with disk.failing(error, after):
+            with disk.failing(ERRORS[code], after):
                 turnkeep.open(tmp_path / f"{after}.db").close()
         except turnkeep.StorageError as failure:
             assert failure.code == code

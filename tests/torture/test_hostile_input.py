@@ -35,7 +35,7 @@ PAST_A_LIMIT = """
 
     def refused_import():
         report = turnkeep.import_sessions(store, "bomb.jsonl.zst")
-        assert "limit" in repr(report), report
+        assert "decompresses to over" in repr(report), report
         raise turnkeep.LimitExceeded("reported")
 
     attempts = {

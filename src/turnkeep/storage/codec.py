@@ -17,7 +17,7 @@ from msgspec.msgpack import Decoder, Encoder, Ext
 from turnkeep.model.entries import Boundary, Entry, Note
 from turnkeep.model.errors import InvalidInput, LimitExceeded, StorageError
 from turnkeep.model.limits import MAX_DECOMPRESSED_BYTES, MAX_MESSAGE_BYTES
-from turnkeep.model.messages import Message
+from turnkeep.model.messages import File, Message, Reasoning, Text, ToolCall, ToolResult
 
 T = TypeVar("T")
 
@@ -28,6 +28,13 @@ _COMPRESS_FROM = 3000
 # Text compresses better beside its neighbours in a segment, so only huge text becomes a blob.
 _BLOB_BYTES_FROM, _BLOB_TEXT_FROM = 2048, 65536
 _BIN_16 = 0xC5  # what MessagePack puts ahead of 256 to 65,535 bytes
+_MAIN_FIELD: dict[type, str] = {
+    Text: "text",
+    Reasoning: "text",
+    File: "data",
+    ToolCall: "raw_arguments",
+    ToolResult: "content",
+}
 MISSING_TEXT = "[This content is missing from the store.]"
 
 
@@ -120,6 +127,8 @@ def unpack(data: bytes, kind: type[T]) -> T:
 def encode_entry(entry: Entry) -> Encoded:
     """The unframed payload of one entry, and the blobs it names. Sets `Message.irregular` as needed."""
     blobs: dict[bytes, bytes] = {}
+    if isinstance(entry, Message):
+        _check_size(_least_size(entry.parts))  # before encoding doubles the memory that it takes
     try:
         payload: bytes | None = _encode(entry)
     except (UnicodeEncodeError, OverflowError):
@@ -220,6 +229,16 @@ def _check_size(size: int) -> None:
             f"a message of {size:,} bytes is past the limit of {MAX_MESSAGE_BYTES:,}; "
             "keep such data in a file and store its path"
         )
+
+
+def _least_size(content: object) -> int:
+    if isinstance(content, (str, bytes)):
+        return len(content)
+    size = 0
+    for part in content if isinstance(content, list) else ():
+        if field := _MAIN_FIELD.get(type(part)):
+            size += _least_size(getattr(part, field))
+    return size
 
 
 def _builtins(value: Any) -> Any:

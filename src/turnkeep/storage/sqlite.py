@@ -318,7 +318,8 @@ class SqliteDatabase(Database):
 
     def _close_idle(self) -> None:
         while self._idle:
-            self._idle.pop().raw.close()
+            with suppress(apsw.Error):  # a failed last checkpoint leaves every commit safe in the WAL
+                self._idle.pop().raw.close()
 
     def _translated(self, error: Exception, connection: _Connection | None) -> StorageError:
         code = _CODE_OF_RESULT.get(getattr(error, "result", 0), "sql_failed")
