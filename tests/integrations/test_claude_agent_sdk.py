@@ -91,6 +91,29 @@ def test_a_transcript_is_an_ordinary_session(store):
     assert_portable(store, ID, "invoices", OUTPUT)
 
 
+def test_a_run_keeps_other_writers_out_until_it_ends(store):
+    ours, theirs = TurnkeepSessionStore(store), TurnkeepSessionStore(store)
+
+    async def main():
+        async with ours.run(ID, cwd="/tmp"):
+            await ours.append({**KEY, "subpath": "subagents/a"}, LINES[:2])
+            await ours.append(KEY, LINES[:2])
+            for second in (ours, theirs):
+                with pytest.raises(turnkeep.SessionBusy):
+                    async with second.run(ID, cwd="/tmp"):
+                        pass
+            with pytest.raises(turnkeep.SessionBusy):
+                await theirs.append(KEY, LINES[2:])
+            await ours.append(KEY, LINES[2:3])
+        async with theirs.run(ID, cwd="/tmp"):
+            await theirs.append(KEY, LINES[3:4])
+        await ours.append(KEY, LINES[4:])
+        return await ours.load(KEY)
+
+    assert asyncio.run(main()) == LINES
+    assert [info.id for info in store.sessions(directory="/tmp")] == [ID]
+
+
 def test_redaction_reaches_lines_and_summaries(store):
     mirror = TurnkeepSessionStore(store)
     asyncio.run(mirror.append(KEY, LINES))

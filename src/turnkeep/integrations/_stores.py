@@ -51,20 +51,24 @@ def damaged(id: str, what: str) -> StorageError:
 
 
 class Run(Generic[T]):
-    """Holds a session's lease for a `with` or an `async with` block."""
+    """Holds a session's lease for a `with` or an `async with` block.
+
+    `id` may be a function, for an id that has to be looked up in the store.
+    """
 
     def __init__(
         self,
         store: Store,
-        id: str,
+        id: str | Callable[[], str],
         wait: float,
         begin: Callable[[Session], T],
         end: Callable[[], object] = lambda: None,
     ) -> None:
-        self._store, self._id, self._wait, self._begin, self._end = store, id, wait, begin, end
+        self._store, self._wait, self._begin, self._end = store, wait, begin, end
+        self._id = id if callable(id) else lambda: id
 
     def __enter__(self) -> T:
-        self._session = self._store.resume(self._id, create=True, wait=self._wait)
+        self._session = self._store.resume(self._id(), create=True, wait=self._wait)
         try:
             return self._begin(self._session)
         except BaseException:
@@ -75,7 +79,8 @@ class Run(Generic[T]):
         self._close()
 
     async def __aenter__(self) -> T:
-        self._session = (await aio.Store(self._store).resume(self._id, create=True, wait=self._wait)).sync
+        id = await aio.off_loop(self._id)
+        self._session = (await aio.Store(self._store).resume(id, create=True, wait=self._wait)).sync
         try:
             return await aio.off_loop(lambda: self._begin(self._session))
         except BaseException:

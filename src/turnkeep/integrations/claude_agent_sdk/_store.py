@@ -1,6 +1,7 @@
 """The SDK's `SessionStore` protocol. A transcript is a session; a subagent's is its child."""
 
 import functools
+import os
 import time
 from typing import Any
 
@@ -12,14 +13,16 @@ from claude_agent_sdk import (
     SessionStoreListEntry,
     SessionSummaryEntry,
     fold_session_summary,
+    project_key_for_directory,
 )
 
-from turnkeep import InvalidInput, InvalidState, Message, SessionLog
+from turnkeep import InvalidInput, InvalidState, Message, Session, SessionLog
 from turnkeep.aio import off_loop
 from turnkeep.integrations._skeletons import fill, hollow
 from turnkeep.integrations._stores import (
     RECENT_SESSIONS,
     AnyStore,
+    Run,
     damaged,
     destroy,
     digest,
@@ -39,7 +42,36 @@ class TurnkeepSessionStore(SessionStore):
 
     def __init__(self, store: AnyStore) -> None:
         self._store = sync = synchronous(store)
-        self._log = functools.lru_cache(RECENT_SESSIONS)(lambda id: sync.log(id, _NAME))
+        self._recent = functools.lru_cache(RECENT_SESSIONS)(lambda id: sync.log(id, _NAME))
+        self._leased: dict[str, SessionLog] = {}
+
+    def run(
+        self, session_id: str, *, cwd: str | os.PathLike[str] | None = None, wait: float = 0
+    ) -> Run[None]:
+        """Hold the lease for a block. Give the options' `resume` or `session_id`, and their `cwd`.
+
+            async with sessions.run(id):
+                async for message in query(prompt="Go on", options=options): ...
+
+        A busy session raises `SessionBusy` after `wait` seconds.
+        """
+        directory = os.fspath(cwd or os.curdir)
+        held: list[str] = []
+
+        def locate() -> str:
+            key: SessionKey = {"project_key": project_key_for_directory(directory), "session_id": session_id}
+            id = self._locate(key)[0].id
+            self._create(id, key, directory)
+            return id
+
+        def begin(session: Session) -> None:
+            self._leased[session.id] = session.log(_NAME)
+            held.append(session.id)
+
+        return Run(self._store, locate, wait, begin, lambda: held and self._leased.pop(held.pop()))
+
+    def _log(self, id: str) -> SessionLog:
+        return self._leased.get(id) or self._recent(id)
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Add the lines, all or nothing. One whose `uuid` is stored already is passed over."""
@@ -86,7 +118,8 @@ class TurnkeepSessionStore(SessionStore):
     def _append(self, key: SessionKey, lines: list[Any]) -> None:
         log, version, head = self._locate(key)
         if head is None:
-            self._create(log.id, key, lines)
+            directory = next((line["cwd"] for line in lines if isinstance(line.get("cwd"), str)), None)
+            self._create(log.id, key, directory)
             head = {"owner": digest(*_owner(key)), "batches": 0}
         summary_key, subpath = _summary_key(key["project_key"]), key.get("subpath")
         stored = log.get(summary_key, *filter(None, map(_uuid_key, lines)))
@@ -117,13 +150,12 @@ class TurnkeepSessionStore(SessionStore):
         log.write([message for message in found if message], entries=with_batch, expect=version)
         self._take_title(log.id, new)
 
-    def _create(self, id: str, key: SessionKey, lines: list[Any]) -> None:
-        directory = next((line["cwd"] for line in lines if isinstance(line.get("cwd"), str)), None)
+    def _create(self, id: str, key: SessionKey, directory: str | None) -> None:
         parent = None
         if key.get("subpath"):
             main: SessionKey = {"project_key": key["project_key"], "session_id": key["session_id"]}
             parent = self._locate(main)[0].id
-            self._create(parent, main, lines)
+            self._create(parent, main, directory)
         try:
             self._store.create(
                 id, directory=directory, parent=parent, kind="subagent" if parent else "chat"
