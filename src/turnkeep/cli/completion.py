@@ -15,7 +15,7 @@ _OFFERED = 100
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print a script that completes commands, options and session ids.
+    """Print a shell's completion script. It completes commands, options and session ids.
 
     \b
     Examples:

@@ -16,16 +16,17 @@ from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Settings
 from turnkeep.storage.target import connect, resolve_target
 
-_PROBLEMS_SHOWN = 20
+_ERRORS_SHOWN, _WARNINGS_SHOWN = 20, 3
 
 
 @click.command()
 @click.argument("file", type=click.Path())
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
 def backup(file: str, as_json: bool) -> None:
-    """Write the store, as it is at this instant, to a new SQLite FILE, and verify it. Writers carry on.
+    """Write a verified copy to a new SQLite FILE.
 
-    It holds every namespace, unless --namespace names one. To restore, open it with --db.
+    It shows the store at one instant, while writers carry on. It holds every namespace, unless --namespace
+    names one. To restore, open it with --db.
 
     \b
     Example:
@@ -102,10 +103,11 @@ def _print_checkup(checkup: Checkup, repaired: bool) -> None:
             ("FAILED", "red") if is_bad else ("warning", "yellow") if problems else ("ok", "green")
         )
         click.echo(f"{check:<12}{click.style(verdict, fg=colour)}")
-        for problem in problems[:_PROBLEMS_SHOWN]:
+        shown = _ERRORS_SHOWN if is_bad else _WARNINGS_SHOWN
+        for problem in sorted(problems, key=lambda problem: not problem.is_error)[:shown]:
             click.echo(f"  {_described(problem)}")
-        if len(problems) > _PROBLEMS_SHOWN:
-            click.echo(f"  … and {len(problems) - _PROBLEMS_SHOWN:,} more; --json lists them all")
+        if len(problems) > shown:
+            click.echo(f"  … and {len(problems) - shown:,} more; --json lists them all")
     for problem in checkup.repaired:
         click.echo(f"Repaired: {_described(problem)}")
     remedies = set() if repaired else {problem.remedy for problem in checkup.problems}
@@ -114,8 +116,9 @@ def _print_checkup(checkup: Checkup, repaired: bool) -> None:
         advice = " `turnkeep doctor --repair` salvages what can be read into a new store."
     elif "repair" in remedies:
         advice = " `turnkeep doctor --repair` mends that."
-    found = counted(len(checkup.problems), "problem")
-    click.echo(f"{counted(checkup.sessions, 'session')} checked, {found}.{advice}")
+    errors = sum(problem.is_error for problem in checkup.problems)
+    found = f"{counted(errors, 'error')}, {counted(len(checkup.problems) - errors, 'warning')}"
+    click.echo(f"{counted(checkup.sessions, 'session')} checked: {found}.{advice}")
 
 
 def _described(problem: Problem) -> str:

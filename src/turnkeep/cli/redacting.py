@@ -20,7 +20,7 @@ _FINDINGS_SHOWN = 200
 @yes_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
 def redact(secrets: bool, lines: bool, dry_run: bool, yes: bool, as_json: bool) -> int:
-    """Remove a text from every session for good, after a preview.
+    """Remove a secret for good, after a preview.
 
     The text is read from standard input, which keeps it out of the shell's history and the process list.
 

@@ -38,9 +38,9 @@ class _QueryCommand(click.Command):
 @click.option("--limit", type=click.IntRange(min=0), default=20, metavar="N", help="Default 20; 0: all.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 def search(query: tuple[str, ...], session: str | None, as_json: bool, **filters: Any) -> None:
-    """Find the messages that hold every word of QUERY, in all sessions, best first.
+    """Find messages in all sessions, best first.
 
-    "Double quotes" make a phrase, and a final * a prefix. All other punctuation is text.
+    Every word must occur. "Double quotes" make a phrase, and a final * a prefix. Other punctuation is text.
 
     \b
     Examples:

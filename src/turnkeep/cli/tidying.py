@@ -150,9 +150,9 @@ def restore(ids: tuple[str, ...], as_json: bool) -> None:
 @yes_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
 def prune(dry_run: bool, yes: bool, as_json: bool, **rules: Unpack[PruneRules]) -> None:
-    """Destroy sessions or usage facts for good, after a preview, and give the space back.
+    """Destroy old data for good, after a preview.
 
-    Pinned and live sessions are spared, and so is whatever a fork still needs.
+    Pinned and live sessions are spared, and so is whatever a fork still needs. The space is given back.
 
     \b
     Examples:

@@ -1,7 +1,8 @@
 """The doctor's own queries, and the writes that rebuild what is derived."""
 
 from collections.abc import Iterator, Mapping, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from zlib import crc32
 
 import msgspec
 
@@ -10,8 +11,10 @@ from turnkeep.storage.codec import Damaged
 from turnkeep.storage.database import Database, Row, Source, Transaction
 from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS, position
 from turnkeep.storage.migrate import known_migrations
+from turnkeep.storage.space import as_sqlite
 
 _LOGS_A_PAGE = 500
+_PRIME = 1_000_003
 _OWNER_OF_ROWS = {
     **dict.fromkeys(("entries", "deltas", "jumps"), f"position >> {NUMBER_BITS}"),
     **dict.fromkeys(("sessions", "marks", "blob_uses", "records", "usage", "unindexed"), "log"),
@@ -60,6 +63,28 @@ def file_faults(db: Database) -> list[str]:
         return []
     lines = [line for (text,) in db.query("PRAGMA integrity_check(20)") for line in str(text).splitlines()]
     return [line for line in lines if line != "ok" and not line.startswith("***")]
+
+
+def index_checksum(db: Database) -> int:
+    """Of every word and position in a SQLite store's index, which FTS5 has no text to check against."""
+
+    def read(connection: Any) -> int:
+        connection.run("PRAGMA query_only = 0")  # it would refuse, though the table is only a view in memory
+        try:
+            connection.run(
+                "CREATE VIRTUAL TABLE IF NOT EXISTS temp.words USING fts5vocab(main, search_index, instance)"
+            )
+        finally:
+            connection.run(f"PRAGMA query_only = {int(db.settings.read_only)}")
+        sql = f"SELECT CAST(term AS BLOB), sum(doc % {_PRIME} + 1) FROM temp.words GROUP BY term"
+        return sum(crc32(word or b"") * weight for word, weight in connection.raw.execute(sql))
+
+    return as_sqlite(db).using(read)
+
+
+def share_of_checksum(at: int, keys: Set[str]) -> int:
+    """What the message at this position adds to `index_checksum`."""
+    return sum(map(crc32, map(str.encode, keys))) * (at % _PRIME + 1)
 
 
 def schema(db: Database) -> set[Row]:

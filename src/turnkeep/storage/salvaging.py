@@ -1,11 +1,13 @@
 """Reads what is left of a damaged database, going round whatever cannot be read."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from turnkeep.model.errors import StorageError
 from turnkeep.storage.database import Database, Row, Transaction, placeholders
 from turnkeep.storage.log import MAX_NUMBER, position
+from turnkeep.storage.space import as_sqlite
 
 # Any other failure says nothing about what the store holds.
 DAMAGE_CODES = ("corrupt", "not_a_database", "sql_failed", "io_error", "out_of_memory")
@@ -33,6 +35,8 @@ class Wreck:
 
     def _try(self, sql: str, *params: Any) -> list[Row] | None:
         try:
+            if self._db.dialect == "sqlite":
+                return as_sqlite(self._db).using(partial(_despite_the_schema, sql, params))
             return self._db.query(sql, *params)
         except StorageError as error:
             if error.code not in DAMAGE_CODES:
@@ -106,6 +110,15 @@ class Wreck:
             last = _FURTHEST // 10 if head is None else min(max(head, 0) + 256, 10 * _FURTHEST)
             rows = list(self._between(sql, position(log, 0), position(log, last)))
         return rows or []
+
+
+def _despite_the_schema(sql: str, params: tuple[Any, ...], connection: Any) -> list[Row]:
+    """Without this setting, one garbled definition makes SQLite refuse every table. It writes nothing."""
+    connection.run("PRAGMA writable_schema = ON")
+    try:
+        return list(connection.query(sql, *params))
+    finally:
+        connection.run("PRAGMA writable_schema = OFF")
 
 
 def insert(tx: Transaction, table: str, fields: Fields) -> bool:

@@ -81,7 +81,7 @@ class Search:
                 reply.id = message_id(pending.head + 1, "draft")
                 reply.time_ms = reply.time_ms or self._last_written_ms(log.id)
                 yield from self._scanned(log, [Document(pending.head + 1, reply, passages_of(reply, {}))])
-            for span in reversed(list(indexing.steps(pending))):
+            for span in reversed(list(indexing.steps(pending.indexed, pending.head))):
                 yield from self._scanned(log, documents(log, [span]))
 
     def _last_written_ms(self, log: int) -> int:

@@ -33,10 +33,10 @@ def backlog(db: Database, namespace: str) -> Iterator[Backlog]:
         after = page[-1].log
 
 
-def steps(pending: Backlog) -> Iterator[Span]:
-    """The entries that are not indexed, in spans of a bounded length."""
-    for first in range(pending.indexed + 1, pending.head + 1, _ENTRIES_A_STEP):
-        yield first, min(first + _ENTRIES_A_STEP - 1, pending.head)
+def steps(after: int, last: int) -> Iterator[Span]:
+    """Those entries, in spans of a bounded length."""
+    for first in range(after + 1, last + 1, _ENTRIES_A_STEP):
+        yield first, min(first + _ENTRIES_A_STEP - 1, last)
 
 
 def catch_up(db: Database, namespace: str) -> None:
@@ -68,7 +68,7 @@ def _prepared(db: Database, namespace: str, pending: Backlog) -> Iterator[_Step]
     if pending.indexed >= pending.head and not (pending.leased or pending.streaming):
         yield _Step(pending, pending.indexed, [])
     log = Log(db, namespace, pending.log, pending.base)
-    for first, last in steps(pending):
+    for first, last in steps(pending.indexed, pending.head):
         found = documents(log, [(first, last)])
         rows = [(position(log.id, document.number), document.keys(namespace)) for document in found]
         yield _Step(pending._replace(indexed=first - 1), last, rows)

@@ -24,7 +24,7 @@ def backup(db: Database, namespace: str | None, path: Target) -> Checkup:
                     cause = f"session {refused.name!r} cannot be backed up: {refused.reason}"
                     raise StorageError(f"{cause}; run `turnkeep doctor`", code="corrupt")
         with closing(open_database(draft, Settings(read_only=True))) as copy:
-            checkup = Doctor(copy, None, dry_resume=False).check()
+            checkup = Doctor(copy, None, thorough=False).check()
         for problem in checkup.problems:
             if problem.check in ("integrity", "ledger"):
                 cause = f"the backup was not kept, since it cannot be read back ({problem.message})"

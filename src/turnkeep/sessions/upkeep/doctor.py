@@ -35,14 +35,18 @@ def is_damage(error: Exception) -> bool:
 
 
 class Doctor:
-    """`namespace` limits it to one tenant's sessions; None takes in the whole database."""
+    """`namespace` limits it to one tenant's sessions; None takes in the whole database.
 
-    def __init__(self, db: Database, namespace: str | None, *, dry_resume: bool = True) -> None:
-        self._db, self._namespace, self._dry_resume = db, namespace, dry_resume
+    Unless it is `thorough`, it leaves out the dry resumes and the words of the index.
+    """
+
+    def __init__(self, db: Database, namespace: str | None, *, thorough: bool = True) -> None:
+        self._db, self._namespace, self._thorough = db, namespace, thorough
         self._path = db.label if db.dialect == "sqlite" and db.label != MEMORY and namespace is None else None
         self._sessions = 0
         self._mendable_logs: list[int] = []
         self._namespaces: set[str] = set()
+        self._index_checksum: int | None = None  # what the logs so far add up to; None: it cannot be told
 
     def check(self) -> Checkup:
         self._sessions, self._mendable_logs = 0, []
@@ -141,8 +145,25 @@ class Doctor:
                 yield damage("checksums", message)
 
     def _logs(self) -> Iterator[Fault]:
+        before = self._checksum_of_index()
+        self._index_checksum = None if before is None else 0
         for log in inspection.log_ids(self._db, self._namespace):
             yield from self._log(log)
+        # An index that another process has changed meanwhile cannot be judged.
+        if self._index_checksum not in (None, before) and self._checksum_of_index() == before:
+            yield Fault(
+                Problem(check="index", message="some words of the search index are wrong", remedy="repair")
+            )
+
+    def _checksum_of_index(self) -> int | None:
+        if not self._thorough or self._namespace is not None or self._db.dialect != "sqlite":
+            return None
+        try:
+            return inspection.index_checksum(self._db)
+        except StorageError as error:
+            if not is_damage(error):
+                raise
+            return -1  # which no logs add up to
 
     def _log(self, log: int) -> Iterator[Fault]:
         examination: Examination | None = None
@@ -156,6 +177,8 @@ class Doctor:
                 self._namespaces.add(namespace)
                 for fault in examination.faults():
                     faults.append(fault)
+                if self._index_checksum is not None and not any(fault.problem.is_error for fault in faults):
+                    self._index_checksum += examination.share_of_index_checksum()
 
         try:
             self._db.snapshot(examine)
@@ -165,11 +188,13 @@ class Doctor:
             id = examination.session_id if examination else None
             faults.append(damage("integrity", f"log {log} cannot be read: {_cause(error)}", id))
         yield from faults
+        if any(fault.problem.is_error for fault in faults):
+            self._index_checksum = None
         if any(fault.fix for fault in faults):
             self._mendable_logs.append(log)
         if examination and examination.state and examination.info:
             self._sessions += 1
-            if self._dry_resume and not any(fault.problem.is_error for fault in faults):
+            if self._thorough and not any(fault.problem.is_error for fault in faults):
                 yield from self._resumed(Scope(self._db, namespace), examination.info.id, examination.state)
 
     @staticmethod

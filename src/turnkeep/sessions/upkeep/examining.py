@@ -10,7 +10,8 @@ from turnkeep.model.entries import Jump
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message
 from turnkeep.model.reports import Problem
-from turnkeep.sessions.search.passages import message_of, passages_of
+from turnkeep.sessions.search import indexing
+from turnkeep.sessions.search.passages import documents, message_of, passages_of
 from turnkeep.storage import (
     appending,
     catalog,
@@ -27,7 +28,7 @@ from turnkeep.storage import (
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.inspection import Derived, LogRow
-from turnkeep.storage.log import MAX_NUMBER, SEGMENT_ENTRIES, Log
+from turnkeep.storage.log import MAX_NUMBER, SEGMENT_ENTRIES, Log, position
 
 Fix = Callable[[Transaction], None]
 
@@ -154,9 +155,7 @@ class Examination:
                 "links", message, partial(inspection.set_columns, log=row.log, columns=columns)
             )
         if self.info and self.info.parent and not catalog.find(source, row.namespace, self.info.parent):
-            message = (
-                f"its parent session {self.info.parent!r} is not in the store; import it, or delete this"
-            )
+            message = f"its parent session {self.info.parent!r} is not in the store"
             yield warning("links", message, self.info.id)
 
     def _wrong_columns(self, state: State, last: int) -> dict[str, int]:
@@ -180,3 +179,14 @@ class Examination:
             yield self._mendable(
                 "index", f"the search index is wrong about {len(wrong)} of its messages", fix
             )
+
+    def share_of_index_checksum(self) -> int:
+        """To be called once `faults` has found no error."""
+        row = self._row
+        up_to = inspection.indexed_up_to(self._source, row.namespace, row.log)
+        last = min(up_to, max(self._searchable, default=0))
+        return sum(
+            inspection.share_of_checksum(position(row.log, document.number), document.keys(row.namespace))
+            for span in indexing.steps(row.base, last)
+            for document in documents(self._log, [span])
+        )
