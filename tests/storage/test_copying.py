@@ -110,6 +110,19 @@ def test_everything_arrives_and_a_second_run_changes_nothing(open_store, other):
         turn(main, "goes on")
 
 
+def test_a_copy_of_a_copy_is_whole_and_is_not_taken_for_an_older_one(store, other, new_target):
+    say(store, "one")
+    with turnkeep.open(new_target()) as third, turnkeep.open(new_target()) as stale:
+        copy(store, stale)
+        say(store, "two")
+        store.settings.set("theme", "dark")
+        store.prompts.add("remembered")
+        copy(store, other)
+        assert copy(other, third) == {"copied": 1}
+        assert seen_by_a_user(third) == seen_by_a_user(store)
+        assert "newer_in_target" not in copy(other, stale)
+
+
 def test_a_new_column_is_copied_unasked(store, other):
     for one in (store, other):
         one._db.write("test", lambda tx: tx.run("ALTER TABLE sessions ADD COLUMN colour TEXT"))

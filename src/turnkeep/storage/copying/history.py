@@ -40,7 +40,8 @@ class CopyHistory:
             return "target"
         if here and here.digest == in_target:
             return "source"
-        return "target" if here and here.digest == in_source else "both"
+        # The source is as it came. That says nothing of the target, unless it came from there.
+        return "target" if here and here == _Received(in_source, identity(self._target)) else "both"
 
     def _received(self, store: Source) -> _Received | None:
         try:
