@@ -5,7 +5,6 @@ TURNKEEP_TORTURE=full makes it long and TURNKEEP_SEED varies it. Each round has 
 
 import itertools
 import json
-import os
 import random
 import signal
 import subprocess
@@ -19,11 +18,11 @@ from tests.support.checker import violations
 from tests.support.children import child_environment
 from tests.support.fleet_worker import LEASE_SECONDS
 from tests.support.waiting import wait_until
+from tests.torture.scale import SEED, scaled
 from turnkeep import ToolCall, ToolResult
 
 WORKERS, SESSIONS = 8, 50
-ROUNDS = 20 if os.environ.get("TURNKEEP_TORTURE") == "full" else 1
-SEED = int(os.environ.get("TURNKEEP_SEED", "1"))
+ROUNDS = scaled(1, 20)
 
 
 class Fleet:
