@@ -81,3 +81,57 @@ def test_conversations_with_no_id_are_told_apart_and_known_again(store, tmp_path
     assert (grown.imported, texts(store.read(ids[2]))) == (ids[2:], ["List", "No"])
     [new] = turnkeep.import_sessions(store, write(path, [{"role": "user", "content": "Unrelated"}])).imported
     assert new not in ids
+
+
+ASKED, ANSWERED = {"role": "user", "content": "hi"}, {"role": "assistant", "content": "done"}
+FUNCTION = {"name": "f", "arguments": '{"a":1}'}
+
+
+@pytest.mark.parametrize(
+    "exchange",
+    [
+        [
+            {"role": "assistant", "function_call": FUNCTION},
+            {"role": "function", "name": "f", "content": "[1]"},
+        ],
+        [
+            {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
+            {"role": "tool", "content": [1]},
+        ],
+        [
+            {
+                "type": "ai",
+                "data": {"content": "", "tool_calls": [{"id": "c", "name": "f", "args": {"a": 1}}]},
+            },
+            {"type": "tool", "data": {"content": "[1]", "tool_call_id": "c"}},
+        ],
+        [
+            {"from": "function_call", "value": '{"name":"f","arguments":{"a":1}}'},
+            {"from": "observation", "value": "[1]"},
+        ],
+    ],
+    ids=["functions", "ollama", "langchain", "sharegpt"],
+)
+def test_other_spellings_of_a_tool_call(store, tmp_path, exchange):
+    _, reply, result, _ = take(store, write(tmp_path / "s.json", [ASKED, *exchange, ANSWERED])).transcript()
+    [call] = reply.tool_calls
+    assert (call.name, call.arguments, call.status, result.text) == ("f", {"a": 1}, "finished", "[1]")
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        [ASKED, {"role": "model", "content": "done"}],
+        [{"type": "human", "content": "hi"}, {"type": "ai", "content": "done"}],
+        [{"role": one["role"], "message": {"content": one["content"]}} for one in (ASKED, ANSWERED)],
+        [
+            {"role": one["role"], "parts": [{"type": "text", "text": one["content"]}]}
+            for one in (ASKED, ANSWERED)
+        ],
+        {"sessions": [{"messages": [ASKED, ANSWERED]}]},
+    ],
+    ids=["model", "langchain", "cursor", "typed parts", "collection"],
+)
+def test_other_spellings_of_a_conversation(store, tmp_path, document):
+    messages = take(store, write(tmp_path / "s.json", document)).transcript()
+    assert [(message.role, message.text) for message in messages] == [("user", "hi"), ("assistant", "done")]

@@ -133,3 +133,19 @@ def test_a_session_that_opens_with_a_slash_command_is_named_as_it_was_typed(stor
     command = "<command-message>review is running…</command-message>\n<command-name>/review</command-name>"
     lines = claude_chain(f"{command}\n<command-args>the parser</command-args>", "1", "two")
     assert take(store, write(tmp_path / "s.jsonl", lines)).info().title == "/review the parser"
+
+
+def test_streamed_output_is_read_with_its_subagents(store, tmp_path):
+    def said(role, content, caller=None):
+        message = {"role": role, "content": content}
+        return {"type": role, "message": message, "session_id": "run", "parent_tool_use_id": caller}
+
+    lines = [
+        said("assistant", [tool_use("t", "Task")]),
+        said("user", "look", "t"),
+        said("assistant", "seen", "t"),
+        said("user", [tool_result("t", "report")]),
+    ]
+    take(store, write(tmp_path / "s.jsonl", lines))
+    assert texts(store.read("run"))[-1] == "report"
+    assert (texts(store.read("agent-t")), store.read("agent-t").info().parent) == (["look", "seen"], "run")

@@ -88,3 +88,17 @@ def test_the_legacy_format_has_no_envelope(store, tmp_path):
     ]
     session = take(store, write(tmp_path / "r.jsonl", [header, *items]))
     assert (session.id, texts(session)) == ("old", ["one", "1"])
+
+
+def test_tool_search_other_agents_and_an_editors_context(store, tmp_path):
+    lines = [
+        HEADER,
+        said("user", "# Context from my IDE setup:\n\n## My request for Codex:\nfix it"),
+        line("response_item", type="tool_search_call", call_id="s", arguments={"query": "q"}),
+        line("response_item", type="tool_search_output", call_id="s", tools=[{"name": "n"}]),
+        line("response_item", type="agent_message", content=[{"type": "input_text", "text": "I am done"}]),
+    ]
+    session = take(store, write(tmp_path / "s.jsonl", lines))
+    _, reply, result, heard = session.transcript()
+    assert (session.info().title, reply.tool_calls[0].status) == ("fix it", "finished")
+    assert (result.text, heard.text, heard.is_prompt) == ('[{"name":"n"}]', "I am done", False)

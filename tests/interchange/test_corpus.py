@@ -198,10 +198,31 @@ def test_the_long_pi_sessions_hold_24_unknown_calls(imported):
     assert statuses == {"finished": 821, "unknown": 24}
 
 
+def test_usage_agrees_with_the_messages(imported):
+    store, report = imported
+    surplus = {}
+    for file in report.files:
+        found = count_stored(store, file.imported)
+        totals = [store.read(id).usage.total() for id in file.imported]
+        assert sum(total.tool_calls for total in totals) == found["calls"], file.path
+        if more := sum(total.total_tokens for total in totals) - found["tokens"]:
+            surplus[file.path.parent.name] = more
+    assert surplus == {
+        # A fork repeats its parent's requests.
+        "1-6_checkpoint-rewind": -58464,
+        "fork-conversation": -60561,
+        # These give a total for the session, and none for its messages.
+        "swe-agent": 123981,
+        "ctx": 20,
+    }
+
+
 def test_every_session_survives_every_export(imported, tmp_path):
     store, report = imported
+    # The 200 runs of tau-bench are all alike.
+    ids = [id for file in report.files for id in file.imported[: 3 if file.format == "chat" else None]]
     with turnkeep.open(":memory:") as copy:
-        for id in (id for id in report.imported if not store.read(id).info().parent):
+        for id in (id for id in ids if not store.read(id).info().parent):
             calls = sum(len(message.tool_calls) for message in store.read(id).transcript())
             for format in ("json", "atif", "zed"):
                 text = turnkeep.export_session(store, id, format)

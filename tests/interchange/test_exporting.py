@@ -160,6 +160,16 @@ def test_markdown_keeps_fences_apart(store, rich):
     assert "## Context compacted\n\nSo far" in text and "abandoned" not in text
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_an_image_survives_every_providers_json(store, session, tmp_path, format):
+    image = turnkeep.File("image/png", base64.b64decode(PNG))
+    session.add_user([turnkeep.Text("look"), image])
+    text = turnkeep.export_session(store, session.id, format)
+    [prompt] = take(store, write(tmp_path / "out.json", text.encode())).transcript()
+    files = [part.data for part in prompt.parts if isinstance(part, turnkeep.File)]
+    assert files == ([] if format == "deepseek" else [image.data])
+
+
 def test_an_unknown_format_names_the_known_ones(store, session):
     with pytest.raises(turnkeep.InvalidInput, match="json, markdown, html"):
         turnkeep.export_session(store, "s", "pdf")

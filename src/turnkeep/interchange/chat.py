@@ -10,6 +10,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any
 
+from turnkeep.interchange import loose_messages
 from turnkeep.interchange.draft import Draft
 from turnkeep.interchange.fields import (
     Json,
@@ -40,6 +41,7 @@ _LISTS = (
     "items",
     "chat",
 )
+_COLLECTIONS = ("conversations", "sessions", "chats", "threads", "data")
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
 _USUAL_ROLES = ("user", "assistant", "tool")
 _ROLES = {"human": "user", "ai": "assistant", "gpt": "assistant", "bot": "assistant"}
@@ -65,7 +67,7 @@ def locations() -> list[Path]:
 
 def recognises(source: Source) -> bool:
     return any(
-        value == [] or _is_message(item) or _list_key(item) or _is_message_list(item)
+        value == [] or _is_message(item) or _list_key(item) or _is_message_list(item) or _collected(item)
         for value in source.sample
         for item in (as_array(value)[:40] or [value])
     )
@@ -73,16 +75,17 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, intake: Intake) -> None:
     reader = _Reader(source, intake)
-    values = ((f"line {line}", value) for line, value in source.records())
+    values = ((f"line {line}", _collected(value) or value) for line, value in source.records())
     reader.read(values, nested=False)
 
 
 def _is_message(value: object) -> bool:
     if not isinstance(value, dict):
         return False
-    if "role" in value:
-        return any(key in value for key in ("content", "parts", "tool_calls", "function_call"))
-    return value.get("type") in _ITEM_TYPES or ("from" in value and "value" in value)
+    if "role" in value and any(key in value for key in ("content", "parts", "tool_calls", "function_call")):
+        return True
+    kind = value.get("type")
+    return kind in _ITEM_TYPES or (kind not in ("system", "tool") and loose_messages.is_loose(value))
 
 
 def _is_message_list(value: object) -> bool:
@@ -95,6 +98,14 @@ def _list_key(value: object) -> str | None:
         return None
     found = next((key for key in _LISTS if _is_message_list(value.get(key))), None)
     return found or ("messages" if value.get("messages") == [] else None)
+
+
+def _collected(value: object) -> Sequence[Any]:
+    """The conversations, if this object holds a list of them."""
+    if not isinstance(value, dict) or _is_message(value) or _list_key(value):
+        return ()
+    lists = (as_array(value.get(key)) for key in _COLLECTIONS)
+    return next((items for items in lists if any(map(_list_key, items[:40]))), ())
 
 
 class _Reader:
@@ -170,8 +181,10 @@ def _system_text(value: object) -> str:
 def _format_of(messages: Sequence[Any]) -> str:
     """The provider whose shapes these are, if anything gives it away."""
     for message in map(as_object, messages):
+        if "message" in message and loose_messages.is_loose(message):
+            message = loose_messages.with_role_and_content(message)
         if "parts" in message:
-            return "gemini"
+            return "openai-chat" if loose_messages.has_typed_parts(message) else "gemini"
         if "tool_calls" in message or message.get("role") == "tool":
             return "openai-chat"
         if message.get("type") in _ITEM_TYPES:
@@ -190,12 +203,16 @@ def _format_of(messages: Sequence[Any]) -> str:
 def _add_message(draft: Draft, format: str, origin: Origin | None, item: Json) -> None:
     rest: Json = {}
     if not item.keys() <= _PROVIDER_KEYS or item.get("role") not in _USUAL_ROLES:
-        if "role" not in item and "from" not in item and format != "openai-responses":
+        if loose_messages.is_loose(item):
+            item = loose_messages.with_role_and_content(item)
+        elif "role" not in item and format != "openai-responses":
             draft.keep(item)
             return
         item, rest = _separated(item, format)
         if item.get("role") in ("system", "developer") and format != "openai-responses" and "content" in item:
             format = "openai-chat"  # not every format has these roles
+    if format == "openai-chat" and not loose_messages.is_openai_chat(item):
+        item = loose_messages.as_openai_chat(item)
     message = native_message(item, format)
     if message.role == "assistant":
         message.origin = Origin(format, model) if (model := as_text(rest.get("model"))) else origin
@@ -206,12 +223,12 @@ def _add_message(draft: Draft, format: str, origin: Origin | None, item: Json) -
 
 def _separated(item: Json, format: str) -> tuple[Json, Json]:
     """The provider's message, and what the recording program added to it."""
-    if "role" not in item and "from" in item:
-        item = {"role": item["from"], "content": item["value"], **rest_of(item, ("from", "value"))}
     rest = {} if format == "openai-responses" and "type" in item else rest_of(item, _PROVIDER_KEYS)
     native = rest_of(item, rest)
     if "role" in item:
         native["role"] = _ROLES.get(role := item["role"].strip().lower(), role)
+        if role == "model" and format != "gemini":
+            native["role"] = "assistant"
     if ids := as_array(rest.get("tool_call_ids")):
         native["tool_call_id"] = ids[0]
     return native, rest

@@ -13,6 +13,7 @@ from turnkeep.interchange.fields import (
     as_object,
     as_text,
     as_time,
+    digest,
     home_of,
     json_column,
     native_message,
@@ -50,6 +51,7 @@ def locations() -> list[Path]:
 def recognises(source: Source) -> bool:
     return _is_sidecar(source) or any(
         ("uuid" in record and ("parentUuid" in record or "sessionId" in record) and "type" in record)
+        or (record.get("type") in ("user", "assistant") and "role" in as_object(record.get("message")))
         or _BOOKKEEPING.get(as_text(record.get("type"))) in record
         for record in source.objects
     )
@@ -73,8 +75,10 @@ def read(source: Source, intake: Intake) -> None:
             else:
                 early.append(record)
             continue
-        aside = bool(record.get("isSidechain"))
-        lane = aside, as_text(record.get("agentId")) if aside else ""
+        # The output of `claude -p --output-format stream-json` names the call that a subagent serves.
+        caller = record.get("parent_tool_use_id")
+        aside = bool(caller or record.get("isSidechain"))
+        lane = aside, as_text(record.get("agentId") or caller) if aside else ""
         thread = owners.get(as_text(record.get("parentUuid")))
         if not thread or thread.lane != lane:
             thread = latest.get(lane)
@@ -97,7 +101,7 @@ def _is_sidecar(source: Source) -> bool:
 
 def _begin(source: Source, intake: Intake, record: Json, lane: tuple[bool, str], is_first: bool) -> "_Thread":
     uuid, stem = as_text(record.get("uuid")), source.path.name.partition(".")[0]
-    session = as_text(record.get("sessionId")) or uuid or stem
+    session = as_text(record.get("sessionId") or record.get("session_id")) or uuid or digest(record).hex()
     aside, agent = lane
     if not aside:
         # A resumed session's file opens with lines copied from the earlier one, under the earlier id.

@@ -30,6 +30,7 @@ _INJECTED = re.compile(
     r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|skill|recommended_plugins"
     r"|subagent_notification|goal_context|permissions instructions)>)"
 )
+_AFTER_EDITOR_CONTEXT = "## My request for Codex:"
 _SHOWN = re.compile(r"\s*<(turn_aborted|user_shell_command|user_action)>")
 
 
@@ -125,6 +126,8 @@ class _Rollout:
                 self._origin = replace(self._origin, model=as_text(payload.get("model")))
                 self.draft.details.work_in(payload.get("cwd"))
                 self.draft.details.choose(effort=payload.get("effort"))
+            case "response_item", "agent_message":
+                self._hear(payload, time_ms)
             case "compacted", _:
                 self._compact(payload, time_ms)
             case "event_msg", "token_count":
@@ -151,6 +154,20 @@ class _Rollout:
                 "name": "local_shell",
                 "arguments": arguments,
             }
+        elif item["type"] == "tool_search_call" and "call_id" in item:
+            arguments = to_json(item.get("arguments", {}))
+            item = {
+                "type": "function_call",
+                "call_id": item["call_id"],
+                "name": "tool_search",
+                "arguments": arguments,
+            }
+        elif item["type"] == "tool_search_output" and "call_id" in item:
+            item = {
+                "type": "function_call_output",
+                "call_id": item["call_id"],
+                "output": to_json(item.get("tools", [])),
+            }
         elif isinstance(output := item.get("output"), dict):
             item = {**item, "output": as_text(output.get("content")) or to_json(output)}
         elif item["type"] == "function_call" and isinstance(item.get("arguments"), dict):
@@ -170,6 +187,13 @@ class _Rollout:
             self._classify(message)
         self._held.append(message)
 
+    def _hear(self, item: Json, time_ms: int) -> None:
+        """What another agent sent to this one, as far as it is not encrypted."""
+        texts = [text for block in as_array(item.get("content")) if (text := as_text(block.get("text")))]
+        if texts:
+            self._settle()
+            self._held.append(injected("\n".join(texts), time_ms))
+
     def _classify(self, message: Message) -> None:
         texts = [part.text for part in message.parts if isinstance(part, Text)]
         if message.role == "system" or (texts and all(map(_INJECTED.match, texts))):
@@ -178,6 +202,9 @@ class _Rollout:
                 self.draft.details.work_in(folder[1] or folder[2])
         elif texts and _SHOWN.match(texts[0]):
             message.synthetic = True
+        elif texts and _AFTER_EDITOR_CONTEXT in texts[0] and not self.draft.details.title:
+            typed = texts[0].partition(_AFTER_EDITOR_CONTEXT)[2]
+            self.draft.details.name_after(Message("user", [Text(typed)]))
 
     def _count(self, info: Json) -> None:
         totals = _usage(info.get("total_token_usage"))
