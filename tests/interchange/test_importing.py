@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import sqlite3
@@ -6,6 +7,7 @@ from contextlib import closing
 import pytest
 
 import turnkeep
+import turnkeep.aio
 from tests.interchange import test_cowagent
 from tests.support.children import run_cli, running_python
 from tests.support.transcripts import claude_chain, claude_line, jsonl, kept_records, take, whole_log, write
@@ -79,6 +81,15 @@ def test_a_session_of_our_own_is_never_taken_for_an_imported_one(store, tmp_path
     first = take(store, write(tmp_path / "s.jsonl", FOUR[:2]))
     assert take(store, write(tmp_path / "s.jsonl", FOUR)).id == first.id != "cc"
     assert texts(store.read("cc")) == ["mine", "answer to mine"]
+
+
+def test_asyncio_imports_and_exports_too(tmp_path):
+    async def there_and_back():
+        async with turnkeep.aio.open(":memory:") as store:
+            report = await turnkeep.aio.import_sessions(store, write(tmp_path / "s.jsonl", FOUR))
+            return await turnkeep.aio.export_session(store, report.imported[0], "anthropic")
+
+    assert len(json.loads(asyncio.run(there_and_back()))["messages"]) >= 4
 
 
 def test_namespaces_import_apart(store, tmp_path):

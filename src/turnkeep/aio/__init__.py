@@ -5,6 +5,7 @@ first, so cancellation never leaves half of one.
 """
 
 from turnkeep.aio.bridge import off_loop
+from turnkeep.aio.interchange import export_session, import_sessions
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Reply, Session, SessionReader
 from turnkeep.aio.state import Control
@@ -19,6 +20,8 @@ __all__ = [
     "SessionReader",
     "Store",
     "WorkflowRun",
+    "export_session",
+    "import_sessions",
     "off_loop",
     "open",
 ]
