@@ -175,6 +175,8 @@ def prune(dry_run: bool, yes: bool, as_json: bool, **rules: Unpack[PruneRules]) 
         click.echo(one_line(f"Spared {id}: {why}."), err=as_json)
     if as_json:
         print_json(pruning)
+    elif not pruning.sessions and not pruning.usage_facts:
+        click.echo("Nothing to prune.")
     else:
         click.echo(f"{'Would destroy' if dry_run else 'Destroyed'} {_summary(pruning)}.")
 

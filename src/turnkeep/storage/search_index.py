@@ -6,6 +6,7 @@ creating a log or taking its lease adds a row, and only indexing it while nobody
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from turnkeep.storage.codec import Damaged, to_column
@@ -23,6 +24,7 @@ _INSERT = {
     "postgresql": "INSERT INTO search_index VALUES (?, array_to_tsvector(string_to_array(?, ' ')))"
     " ON CONFLICT (position) DO UPDATE SET words = excluded.words",
 }
+_PAGES_A_MERGE = 500
 _MAX_ROW_BYTES = 700_000  # PostgreSQL refuses a tsvector past 1 MB
 _OF_LOG = f"position BETWEEN u.log * {2**NUMBER_BITS} AND u.log * {2**NUMBER_BITS} + {MAX_NUMBER}"
 
@@ -119,6 +121,19 @@ def merge(db: Database) -> None:
     if db.dialect == "sqlite":
         sql = "INSERT INTO search_index (search_index) VALUES ('optimize')"
         db.write("index", lambda tx: tx.run(sql), durable=False)
+
+
+def merge_in_steps(db: Database) -> None:
+    """`merge`, in transactions short enough for writers to come between."""
+
+    def step(pages: int, tx: Transaction) -> bool:
+        [(before,)] = tx.query("SELECT total_changes()")
+        tx.run("INSERT INTO search_index (search_index, rank) VALUES ('merge', ?)", pages)
+        return bool(tx.query("SELECT total_changes()")[0][0] - before > 1)
+
+    pages = -_PAGES_A_MERGE  # a negative count starts a merge of everything, and a positive one carries it on
+    while db.write("index", partial(step, pages), durable=False):
+        pages = _PAGES_A_MERGE
 
 
 def positions(db: Database, source: Source, log: int) -> list[int]:

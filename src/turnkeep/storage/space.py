@@ -23,7 +23,7 @@ def shrink(db: Database) -> None:
     """On SQLite the file shrinks, in short steps. PostgreSQL reuses the space, and returns a free tail."""
     if db.dialect == "postgresql":
         return cast("PostgresDatabase", db).vacuum()
-    search_index.merge(db)
+    search_index.merge_in_steps(db)
     _drop_free_pages(db)
     with suppress(StorageError):  # a reader is in the way, and a later checkpoint does it
         _empty_wal(db)

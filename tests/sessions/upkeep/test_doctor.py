@@ -14,6 +14,7 @@ from turnkeep import File, Message, Text, TurnkeepError
 from turnkeep.sessions.upkeep.doctor import Doctor
 from turnkeep.sessions.upkeep.salvage import salvage
 from turnkeep.storage.database import Settings
+from turnkeep.storage.migrate import LEDGER
 from turnkeep.storage.target import connect
 
 PAGE_BYTES = 4096
@@ -122,6 +123,12 @@ def test_damage_is_named_and_salvaged_into_a_new_store_never_in_place(store, tmp
             assert "done" in texts(session) and "rewound" not in texts(session)
             turn(session, "carry on")
             assert violations(session.history("anthropic").request, "anthropic") == []
+
+
+def test_checks_that_a_faulty_ledger_prevents_are_not_listed_as_made(store):
+    run_sql(store, f"UPDATE {LEDGER} SET checksum = 'other'")
+    checkup = store.doctor()
+    assert [problem.check for problem in checkup.problems] == ["ledger"] and "resume" not in checkup.checks
 
 
 def test_a_dead_writer_and_an_open_file_are_warnings(tmp_path):

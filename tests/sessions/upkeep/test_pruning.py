@@ -152,3 +152,14 @@ def test_a_retention_policy_is_opt_in_and_runs_once_a_day(store, open_store):
     assert left(open_store(retention={"older_than": MONTH, "trash": MONTH})) == []
     with pytest.raises(InvalidInput, match="older_than"):
         open_store(retention={"days": 30})
+
+
+def test_the_words_of_a_pruned_session_leave_the_index_too():
+    with turnkeep.open(":memory:") as store:
+        for id in ("kept", "zanzibar"):
+            make(store, id)
+        store.search("prompt")
+        store.delete("zanzibar")
+        store.prune(trash=NOW)
+        index = b"".join(block for (block,) in store._db.query("SELECT block FROM search_index_data"))
+        assert b"kept" in index and b"zanzibar" not in index

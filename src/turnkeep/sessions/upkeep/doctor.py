@@ -51,7 +51,9 @@ class Doctor:
     def check(self) -> Checkup:
         self._sessions, self._mendable_logs = 0, []
         problems = [fault.problem for fault in self._faults()]
-        checks = CHECKS + (FILE_CHECKS if self._path else [])
+        # The other checks stop at a faulty ledger, and must not pass for made.
+        is_cut_short = any(problem.check == "ledger" for problem in problems)
+        checks = (CHECKS[:2] if is_cut_short else CHECKS) + (FILE_CHECKS if self._path else [])
         return Checkup(checks=checks, sessions=self._sessions, problems=list(dict.fromkeys(problems)))
 
     def repair(self) -> Checkup:
