@@ -26,16 +26,31 @@ def _threads(pid: int) -> ThreadPoolExecutor:
 
 async def off_loop(action: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
     """Run `action` to its end, even if the task is cancelled. Then nobody gets its result: `undo` does."""
-    future = asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), action)
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+
+    def wake() -> None:
+        if not woken.done():
+            woken.set_result(None)
+
+    def on_done(_: object) -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            loop.call_soon_threadsafe(wake)
+
+    # Shielding `run_in_executor` would cost every call a further turn of the loop.
+    work = _threads(os.getpid()).submit(action)
+    work.add_done_callback(on_done)
     try:
-        return await asyncio.shield(future)
+        await woken
     except asyncio.CancelledError:
-        while not future.done():
+        while not work.done():
+            woken = loop.create_future()
             with suppress(asyncio.CancelledError):
-                await asyncio.wait([future])
-        if future.exception() is None and undo is not None:
-            await off_loop(lambda: undo(future.result()))
+                await woken
+        if work.exception() is None and undo is not None:
+            await off_loop(lambda: undo(work.result()))
         raise
+    return work.result()
 
 
 async def once_free(attempt: Callable[[], Awaitable[T]], wait: float) -> T:
