@@ -258,3 +258,13 @@ def test_shared_context_is_pending_until_attached(store, session):
         session.add_user("three", attach=[shared.id])
     with pytest.raises(turnkeep.SessionNotFound):
         store.namespace("other").create().shared_context.add("source")
+
+
+def test_the_context_is_the_summary_and_the_turns_that_were_kept(store):
+    with store.create("s") as session:
+        for text in ("one", "two"):
+            session.add_user(text)
+        session.compact("gist", keep_turns=1)
+        session.add_user("three")
+        for view in (session, store.read("s")):
+            assert [message.text for message in view.context()] == ["gist", "two", "three"]

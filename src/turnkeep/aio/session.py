@@ -59,6 +59,7 @@ class _Reading(ReadableState[R]):
 
     info = awaited(reader.SessionReader.info)
     history = awaited(reader.SessionReader.history)
+    context = awaited(reader.SessionReader.context)
     items = awaited(reader.SessionReader.items)
     transcript = awaited(reader.SessionReader.transcript)
     branches = awaited(reader.SessionReader.branches)

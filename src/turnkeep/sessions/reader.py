@@ -52,12 +52,17 @@ class SessionReader(ReadableState):
         except Damaged:
             return None  # only a comparison is lost, and the next request replaces the record
 
-    def items(self, format: str) -> list[dict[str, Any]]:
-        """The model's context as it was given, with no repair."""
+    def context(self) -> list[Message]:
+        """The messages that a model would see, any summary first, with no repair."""
         view = self._view
         with view.lock:
             view.refresh() if view.is_loaded else view.sync()
-            return providers.items(view.conversation().context(), format)
+            return view.conversation().context()
+
+    def items(self, format: str) -> list[dict[str, Any]]:
+        """The model's context as it was given, with no repair."""
+        with self._view.lock:
+            return providers.items(self.context(), format)
 
     def transcript(
         self,
