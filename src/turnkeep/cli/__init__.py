@@ -16,6 +16,8 @@ COMMANDS = {
     "show": "showing:show",
     "history": "showing:history",
     "search": "searching:search",
+    "chat": "chat:chat",
+    "acp": "chat:acp",
     "import": "importing:import_",
     "export": "exporting:export",
     "fork": "branching:fork",

@@ -1,0 +1,1 @@
+"""The Agent Client Protocol: the bundled agent as a server, and a recording proxy for any other."""

@@ -1,0 +1,189 @@
+"""Writes what another agent reports into a session, as ordinary messages."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from turnkeep import Message, Reply, Session, SessionReader, Text, ToolCall, ToolResult
+from turnkeep.agent.acp import content
+from turnkeep.agent.acp.content import Json
+from turnkeep.agent.digest import digest
+
+# The updates that make up a conversation. An agent sends these again when it loads a session.
+HISTORY = (
+    "user_message_chunk",
+    "agent_message_chunk",
+    "agent_thought_chunk",
+    "tool_call",
+    "tool_call_update",
+    "plan",
+)
+_LINK, _CALLS, _LATEST = "acp.link", "acp.calls", "acp.latest"
+_CALL_FIELDS = ("title", "name", "kind", "status", "content", "locations", "rawInput", "rawOutput")
+_BRIEFING_LENGTH = 40_000
+
+
+@dataclass
+class Link:
+    """The agent's own session behind a recording, and whether it knows the conversation so far."""
+
+    agent_id: str
+    briefed: bool = True
+
+    @staticmethod
+    def of(session: SessionReader) -> "Link | None":
+        return session.entries.get(_LINK, type=Link)
+
+
+@dataclass
+class _Call:
+    key: str
+    fields: Json
+    finished: bool = False
+
+
+class _CutShort(Exception):
+    pass
+
+
+class Recording:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.link = Link.of(session)
+        self.prompts_in_flight = 0
+        self._reply: Reply | None = None
+        self._open = ExitStack()
+        self._message_id: object = None
+        self._prompt: list[Json] = []
+        self._calls: dict[str, _Call] = {}
+        self._terminals: dict[str, str] = {}
+
+    def relink(self, link: Link) -> None:
+        self.session.entries.put(_LINK, "", link)
+        self.link = link
+
+    def briefing(self) -> str:
+        """The conversation so far, for an agent that has lost it."""
+        text = digest(self.session.transcript(), _BRIEFING_LENGTH)
+        return (
+            text and f"This conversation began in an earlier session. Its transcript so far:\n\n{text}\n\n---"
+        )
+
+    def add_prompt(self, blocks: list[Json]) -> None:
+        self.end_message()
+        self.session.append([Message("user", [content.part_of(block) for block in blocks])])
+
+    def take(self, update: Json) -> None:
+        kind, block = update.get("sessionUpdate"), update.get("content")
+        if kind in HISTORY[:3] and isinstance(block, dict):
+            self._take_chunk(kind, update.get("messageId"), block)
+        elif kind in ("tool_call", "tool_call_update") and isinstance(update.get("toolCallId"), str):
+            self._take_call(update)
+        elif kind in ("plan", "usage_update"):
+            self.session.entries.put(_LATEST, kind, update)
+        elif kind == "session_info_update" and isinstance(update.get("title", False), str | None):
+            self.session.update(title=update["title"], title_source="generated")
+
+    def _take_chunk(self, kind: str, message_id: object, block: Json) -> None:
+        is_user = kind == "user_message_chunk"
+        if is_user and self.prompts_in_flight:
+            return  # an echo of what is stored already
+        if (self._reply if is_user else self._prompt) or message_id != self._message_id:
+            self.end_message()
+        self._message_id = message_id
+        if is_user:
+            self._prompt.append(block)
+        elif isinstance(part := content.part_of(block), Text):
+            self._reply = self._reply or self._open.enter_context(self.session.reply())
+            self._reply.write(part.text, reasoning=kind == "agent_thought_chunk")
+        else:
+            self.end_message()
+            self.session.append([Message("assistant", [part], fragment=True)])
+
+    def _take_call(self, update: Json) -> None:
+        self.end_message()
+        id, call = update["toolCallId"], self._calls.get(update["toolCallId"])
+        fields = {name: update[name] for name in _CALL_FIELDS if update.get(name) is not None}
+        if call is None or (call.finished and update["sessionUpdate"] == "tool_call"):
+            arguments = fields["rawInput"] if isinstance(fields.get("rawInput"), dict) else {}
+            name = str(fields.get("name") or fields.get("kind") or "tool")
+            # Unknown, not pending: the agent runs it, so whoever resumes the session must not.
+            part = ToolCall(id, name, json.dumps(arguments, ensure_ascii=False), status="unknown")
+            [message] = self.session.append([Message("assistant", [part], fragment=True)])
+            call = self._calls[id] = _Call(message.tool_calls[0].key, {})
+        call.fields.update(fields)
+        saved = self._save(call)
+        if fields.get("status") in ("completed", "failed") and not call.finished:
+            self.session.finish_tool(call.key, _output_of(saved), is_error=fields["status"] == "failed")
+            call.finished = True
+
+    def take_terminal_output(self, terminal_id: str, output: str) -> None:
+        self._terminals[terminal_id] = output
+        for call in self._calls.values():
+            if any(item.get("terminalId") == terminal_id for item in _content_of(call.fields)):
+                self._save(call)
+
+    def _save(self, call: _Call) -> Json:
+        """A terminal dies with the client, so its output is kept in its place."""
+        items = [
+            content.tool_text(self._terminals.get(str(item.get("terminalId")), "[Terminal output.]"))
+            if item.get("type") == "terminal"
+            else item
+            for item in _content_of(call.fields)
+        ]
+        saved = {**call.fields, "content": items}
+        self.session.entries.put(_CALLS, call.key, saved)
+        return saved
+
+    def end_message(self, *, interrupted: bool = False) -> None:
+        self._reply = None
+        with suppress(_CutShort), self._open:
+            if interrupted:
+                raise _CutShort
+        if self._prompt:
+            blocks, self._prompt = self._prompt, []
+            self.add_prompt(blocks)
+
+    def replay(self) -> Iterator[Json]:
+        calls = dict(self.session.entries.items(_CALLS))
+
+        def view(call: ToolCall, result: ToolResult | None) -> Json:
+            saved = calls.get(call.key, {})
+            ending = content.outcome(call, result)
+            if result is None:
+                return {
+                    "title": call.name,
+                    **saved,
+                    **ending,
+                    "content": _content_of(saved) + ending["content"],
+                }
+            return {"title": call.name, **ending, **saved}
+
+        yield from content.replay(self.session.transcript(), view)
+        yield from (update for _, update in self.session.entries.items(_LATEST))
+
+    def copy_to(self, fork: Session) -> None:
+        entries = self.session.entries
+        fork.entries.write(
+            {(name, key): value for name in (_CALLS, _LATEST) for key, value in entries.items(name)}
+        )
+
+    def close(self) -> None:
+        with self.session:
+            self.end_message(interrupted=self.prompts_in_flight > 0)
+
+
+def _content_of(fields: Json) -> list[Json]:
+    items = fields.get("content")
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _output_of(fields: Json) -> object:
+    texts = []
+    for item in _content_of(fields):
+        if item.get("type") == "diff":
+            texts.append(f"[Edited {item.get('path')}]")
+        elif isinstance(item.get("content"), dict):
+            texts.append(getattr(content.part_of(item["content"]), "text", "[Attachment.]"))
+    return "\n".join(texts) or fields.get("rawOutput", "")
