@@ -128,10 +128,10 @@ def test_a_write_that_meets_a_redaction_gives_a_version_that_is_out_of_date(stor
 
 
 def test_writes_with_no_lease_are_packed_though_nothing_is_closed(store):
-    for index in range(70):
+    for index in range(134):
         store.log("s", "mine").write([said(str(index))])
     assert store._db.query("SELECT count(*) FROM entries") == [(1 + 6,)]
-    assert texts(store.log("s", "mine").context()) == [str(index) for index in range(70)]
+    assert texts(store.log("s", "mine").context()) == [str(index) for index in range(134)]
 
 
 @pytest.mark.parametrize(

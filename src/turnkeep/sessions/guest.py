@@ -12,7 +12,7 @@ from turnkeep.storage.database import Conflict, Transaction
 T = TypeVar("T")
 
 # A guest has no close at which to pack its last rows, so it packs them more often.
-_SEAL_EVERY = 64
+_SEAL_EVERY = 128
 
 
 class Guest(Writer):

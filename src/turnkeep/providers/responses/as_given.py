@@ -2,39 +2,45 @@
 
 from typing import Any
 
-import msgspec
+from msgspec import to_builtins
 
 from turnkeep.model.messages import Message, Text, ToolCall, ToolResult
 from turnkeep.providers.base import Renderer
 from turnkeep.providers.responses.parsing import FORMAT
 from turnkeep.providers.shapes import Json
 
+_FILLED = frozenset({Text, ToolCall, ToolResult})
+
 
 def as_given(messages: list[Message], renderer: Renderer) -> list[Json] | None:
     """What `renderer` would give. None if some message came in another format."""
+    if {message.format for message in messages} != {FORMAT}:
+        return None
+    parts: list[Any] = [message.parts[0] if len(message.parts) == 1 else None for message in messages]
+    # One deep copy of all the skeletons costs a fraction of one for each. They are then filled in place.
+    wires = [part.wire if type(part) in _FILLED else None for part in parts]
     items: list[Json] = []
     add = items.append
-    part: Any
-    for message in messages:
-        if message.format != FORMAT:
-            return None
-        if len(parts := message.parts) == 1:
-            part = parts[0]
+    for message, part, wire in zip(messages, parts, to_builtins(wires, builtin_types=(bytes,)), strict=True):
+        if wire:
             kind = type(part)
             if kind is ToolResult:
-                if part.wire and type(part.content) is str:
-                    add(part.wire | {"call_id": part.call_id, "output": part.content})
+                if type(part.content) is str:
+                    wire["call_id"], wire["output"] = part.call_id, part.content
+                    add(wire)
                     continue
             elif kind is ToolCall:
-                if (wire := part.wire) and wire["type"] == "function_call":
-                    add(wire | {"call_id": part.id, "name": part.name, "arguments": part.raw_arguments})
+                if wire["type"] == "function_call":
+                    wire["call_id"], wire["name"], wire["arguments"] = part.id, part.name, part.raw_arguments
+                    add(wire)
                     continue
-            elif kind is Text and (wire := part.wire) and "item" in wire:
-                block = wire.get("part")
-                if block and block["type"] == "output_text":
-                    add(wire["item"] | {"content": [block | {"text": part.text}]})
-                    continue
+            elif "item" in wire and (block := wire.get("part")) and block["type"] == "output_text":
+                block["text"], wire["item"]["content"] = part.text, [block]
+                add(wire["item"])
+                continue
+        elif type(part) is Text and message.role == "user" and (item := message.wire):
+            if len(item) == 2 and item["content"] == "":
+                add(item | {"content": part.text})
+                continue
         items += renderer.render([message])
-    # One deep copy of it all costs a fraction of one for each item.
-    copy: list[Json] = msgspec.to_builtins(items, builtin_types=(bytes,))
-    return copy
+    return items
