@@ -110,6 +110,8 @@ def test_prune_previews_and_refuses_a_doubtful_rule(cli, store):
 def test_backup_then_doctor_then_salvage(cli, store, tmp_path):
     assert json.loads(cli("backup", tmp_path / "copy", "--json")[1])["sessions"] == 2
     assert json.loads(cli("doctor", "--json")[1])["ok"]
+    store._db.write("damage", lambda tx: tx.run("UPDATE sessions SET listed = 0"))
+    assert cli("doctor")[0] == 1 and "Repaired: session abc" in cli("doctor", "--repair")[1]
     sql = "UPDATE entries SET data = ? WHERE position = (SELECT min(position) FROM entries)"
     store._db.write("damage", lambda tx: tx.run(sql, b"garbage"))
     status, shown, _ = cli("doctor")

@@ -75,7 +75,8 @@ def doctor(repair: bool, into: str | None, as_json: bool) -> int:
                 into or (f"{target}.salvaged" if db.dialect == "sqlite" else "turnkeep.salvaged")
             )
             salvaged = salvage(db, into)
-    if repair and not salvaged and not any(problem.check == "ledger" for problem in checkup.problems):
+    has_ledger_fault = any(problem.check == "ledger" for problem in checkup.problems)
+    if repair and not salvaged and "repair" in remedies and not has_ledger_fault:
         checkup = stores.open_store().doctor(repair=True)
     if as_json:
         more = {"salvaged": salvaged and {"path": into, **_as_json(salvaged)}}
