@@ -5,6 +5,7 @@ SUITES = {
     "core": "append, resume, size, deltas and start-up, beside SQLiteSession and the disk's floor",
     "peers": "append, resume and size, beside the stores that save a whole thread at each step",
     "branches": "whether fork and resume stay flat as a session grows",
+    "growth": "time and memory at ten times the usual size",
     "importing": "import beside json.loads, a second import, and a gigabyte beside a live writer",
     "search": "listing, resuming and searching as the store grows, beside grep; size with the index",
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",

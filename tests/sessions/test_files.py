@@ -140,6 +140,21 @@ def test_a_kill_in_mid_rewind_is_rolled_back_at_resume(
     assert (project / "script.sh").read_text() == "old"
 
 
+def test_a_writer_that_is_taken_over_in_mid_rewind_changes_no_more_files(
+    open_store, session, project, prompt, monkeypatch
+):
+    edited, commit = disk(project), session._writer.commit
+
+    def commit_and_be_taken_over(*arguments):
+        commit(*arguments)
+        assert open_store().resume("s", takeover=True).recovery.unfinished_file_rewind
+
+    monkeypatch.setattr(session._writer, "commit", commit_and_be_taken_over)
+    with pytest.raises(turnkeep.LeaseLost):
+        session.rewind(prompt.id, files=True)
+    assert disk(project) == edited
+
+
 def test_edits_are_listed_with_their_call(session, project):
     session.add_user("go")
     [call] = ask_for_tools(session, "write")

@@ -25,6 +25,7 @@ with atheris.instrument_imports(include=["turnkeep"]):
     from turnkeep import providers
     from turnkeep.interchange.registry import importers
     from turnkeep.model.deltas import Delta
+    from turnkeep.providers.registry import format_named
     from turnkeep.storage import codec
 
     importers()
@@ -88,8 +89,10 @@ def spliced(raw, data):
 def check_history(session, data):
     format = data.PickValueInList(list(providers.FORMATS))
     history = session.history(format, model="model")
-    problems = violations(history.request, format) if history.messages else []
-    assert not problems, (format, problems, history.request)
+    # Unknown blocks and fields go back to their own provider as they came, so only another's view is judged.
+    sources = {message.format for message in session._view.context().messages}
+    if history.messages and sources.isdisjoint(format_named(format).formats):
+        assert not (problems := violations(history.request, format)), (format, problems, history.request)
 
 
 def codec_target():

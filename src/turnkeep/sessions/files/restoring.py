@@ -17,6 +17,7 @@ from turnkeep.sessions.files.checkpoints import Checkpoint, checkpoints_after, w
 from turnkeep.sessions.files.workspace import Snapshot, Workspace
 from turnkeep.sessions.view import View
 from turnkeep.sessions.writer import Step, Writer
+from turnkeep.storage.database import Transaction
 
 UNDER_WAY = "file_rewind"
 _CHANGED = "it was changed by someone else since the session's edit"
@@ -93,12 +94,22 @@ def restore(writer: Writer, since: int, force: bool, conclude: Callable[[Step], 
     writer.commit("files", [each.note() for each in checkpoints], lambda tx: under_way.put(tx, "", start))
     try:
         for checkpoint in checkpoints:
-            workspace.put(checkpoint.name, checkpoint.after or Snapshot())
+            _put(writer, workspace, checkpoint.name, checkpoint.after or Snapshot())
         conclude(under_way.delete)
     except BaseException:
         roll_back(writer)
         raise
     return [change for change, _ in plan]
+
+
+def _put(writer: Writer, workspace: Workspace, name: str, snapshot: Snapshot) -> None:
+    """Inside the fence, or a file could change after a new holder had rolled the plan back."""
+
+    def put(tx: Transaction) -> None:
+        tx.query("SELECT 1")  # on PostgreSQL, this sends the fence ahead
+        workspace.put(name, snapshot)
+
+    writer.write("files", put, durable=False)
 
 
 def roll_back(writer: Writer) -> bool:
@@ -114,7 +125,7 @@ def roll_back(writer: Writer) -> bool:
         if checkpoint.by_rewind and before.is_intact:
             workspace.tidy(checkpoint.name)
             if workspace.look(checkpoint.name).same_as(after):
-                workspace.put(checkpoint.name, before)
+                _put(writer, workspace, checkpoint.name, before)
     writer.write("files", under_way.delete)
     return True
 
