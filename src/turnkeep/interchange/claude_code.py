@@ -151,7 +151,8 @@ class _Thread:
     def feed(self, line: int, record: Json) -> None:
         draft, uuid = self._draft, as_text(record.get("uuid"))
         self._session = as_text(record.get("sessionId")) or self._session
-        draft.details.work_in(record.get("cwd"))
+        if not draft.details.folders:
+            draft.details.work_in(record.get("cwd"))
         kind, message = record.get("type"), as_object(record.get("message"))
         parent = self._parent_of(line, record)
         answers = _answered_calls(message) if kind == "user" else []
@@ -256,7 +257,8 @@ class _Thread:
                     message.usage = add_usage(usage, earlier, -1)
                 self._billed[request] = usage
         number = self._draft.add(message, (request, message.time_ms, earlier) if request else None)
-        self._starts.update((as_text(piece.get("uuid")), number) for piece in pieces)
+        for piece in pieces:
+            self._starts[as_text(piece.get("uuid"))] = number
 
     def _add_input(self, record: Json) -> None:
         content = _queued_prompt(record) or record["message"]["content"]

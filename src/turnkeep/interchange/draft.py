@@ -119,7 +119,10 @@ class Draft:
                     state.append(todos)
             elif type(part) is ToolResult:
                 self.call_failed[part.call_key] = bool(part.is_error)
-                open_calls = tuple([call for call in open_calls if call.key != part.call_key])
+                if len(open_calls) == 1 and open_calls[0].key == part.call_key:
+                    open_calls = ()
+                else:
+                    open_calls = tuple([call for call in open_calls if call.key != part.call_key])
         if calls:
             open_calls = open_calls[-_MAX_OPEN_CALLS:] + calls
         if message.role == "user" and message.is_prompt:
@@ -191,7 +194,8 @@ class Draft:
     def spend_up_to(self, total: Usage) -> None:
         """Count whatever the source's own total has beyond the sum so far."""
         for spending in self.spending.values():
-            total = add_usage(total, spending.usage or Usage(), -1)
+            if spending.usage:
+                total = add_usage(total, spending.usage, -1)
         self.spend("remainder", total)
 
     def awaits(self, call_id: object) -> bool:
@@ -251,7 +255,8 @@ class Draft:
         if is_timed:
             self._time_ms = message.time_ms
             details.created_ms = details.created_ms or message.time_ms
-            details.updated_ms = max(details.updated_ms, message.time_ms)
+            if message.time_ms > details.updated_ms:
+                details.updated_ms = message.time_ms
         else:
             message.time_ms = self._last_time()
         message.metadata = {"source": message.metadata} if message.metadata else None

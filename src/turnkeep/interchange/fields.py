@@ -5,13 +5,14 @@ import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from turnkeep.interchange.reading.records import LazyArray
+from turnkeep.interchange.reading.lazy import LazyArray
 from turnkeep.model.messages import File, Message, Opaque, Text, ToolCall, Usage
 from turnkeep.model.values import from_json, to_json
 from turnkeep.providers.registry import format_named
@@ -26,6 +27,7 @@ DIGEST_BYTES = 10
 _MAX_COUNT = 2**40
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_MS = 253402300799000  # the end of year 9999
+_format = cache(format_named)
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -100,7 +102,7 @@ def native_message(item: Json, format: str) -> Message:
     """One message in a provider's own shape, which then goes back to that provider unchanged."""
     try:
         # `providers.parse` would first copy the item, which nothing else refers to.
-        return format_named(format).parse(item)
+        return _format(format).parse(item)
     except Malformed as error:
         raise ValueError(f"{error.field} {error.problem}") from None
 
@@ -151,8 +153,8 @@ def usage_with_cache(
     fresh: object, output: object, read: object, written: object, reasoning: int = 0
 ) -> Usage:
     """Usage from a source whose input count leaves cached tokens out."""
-    cache = as_count(read), as_count(written)
-    return Usage(as_count(fresh) + sum(cache), as_count(output), *cache, reasoning)
+    read, written = as_count(read), as_count(written)
+    return Usage(as_count(fresh) + read + written, as_count(output), read, written, reasoning)
 
 
 def anthropic_usage(counts: object) -> Usage | None:

@@ -5,13 +5,14 @@ from concurrent.futures import Executor
 from functools import partial
 
 from turnkeep.model.entries import Boundary, Entry, Jump
+from turnkeep.model.messages import Message
 from turnkeep.storage import appending, blobs, catalog, codec, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.log import SEGMENT_ENTRIES, Log, position
 
 # Below this, handing a segment to another thread costs more than compressing it.
-_IN_BACKGROUND_FROM = 24 * 1024
+_IN_BACKGROUND_FROM = 16 * 1024
 
 
 class Batch:
@@ -35,7 +36,8 @@ class Batch:
         if its_blobs:
             self._blobs.update(its_blobs)
             size += sum(map(len, its_blobs.values()))
-        if appending.mark_of(entry) or type(entry) is Jump:
+        is_plain = type(entry) is Message and entry.key is None
+        if not is_plain and (appending.mark_of(entry) or type(entry) is Jump):
             self._indexed.append((self.head, entry))
         if len(self._loose) >= SEGMENT_ENTRIES or self._loose_bytes >= appending.SEGMENT_BYTES:
             self._is_packed = True

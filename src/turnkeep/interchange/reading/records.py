@@ -2,13 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any
 
 import msgspec
 
 from turnkeep.interchange.reading import salvage
+from turnkeep.interchange.reading.lazy import LazyArray
 from turnkeep.model import limits
 from turnkeep.model.errors import LimitExceeded
 from turnkeep.model.values import from_json
@@ -21,21 +22,6 @@ _LAZY_BYTES = 16 * 2**20
 _PROBE_BYTES = 2**16
 _RECORD_LINE = re.compile(rb'^\0*\{ ?"', re.MULTILINE)
 _DOCUMENT_START = re.compile(r'^[ \t\ufeff]*(?:\{\s*"|\[\s*[{\[])', re.MULTILINE)
-
-
-class LazyArray(Sequence[Any]):
-    """An array of a large document, parsed one element at a time."""
-
-    def __init__(self, elements: list[msgspec.Raw]) -> None:
-        self._elements = elements
-
-    def __len__(self) -> int:
-        return len(self._elements)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return LazyArray(self._elements[index])
-        return from_json(bytes(self._elements[index]))
 
 
 def read_records(file: IO[bytes], report: Report) -> Iterator[Record]:
@@ -92,6 +78,7 @@ def _documents(data: bytes, report: Report) -> Iterator[Record]:
     except (ValueError, RecursionError, LimitExceeded):
         pass
     else:
+        del data
         yield 1, value
         return
     text = salvage.decode_text(data, partial(report, 1))
@@ -122,8 +109,8 @@ def _documents(data: bytes, report: Report) -> Iterator[Record]:
 def _lazily(data: bytes) -> Any:
     def lazy(raw: msgspec.Raw) -> Any:
         if len(raw) > 2**20 and memoryview(raw)[0] == ord("["):
-            return LazyArray(msgspec.json.decode(raw, type=list[msgspec.Raw]))
+            return LazyArray.of(msgspec.json.decode(raw, type=list[msgspec.Raw]))
         return from_json(bytes(raw))
 
     top = msgspec.json.decode(data, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
-    return LazyArray(top) if isinstance(top, list) else {key: lazy(raw) for key, raw in top.items()}
+    return LazyArray.of(top) if isinstance(top, list) else {key: lazy(raw) for key, raw in top.items()}

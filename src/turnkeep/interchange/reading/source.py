@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from turnkeep.interchange.reading.database import SQLITE_MAGIC, Database, is_live
-from turnkeep.interchange.reading.records import LazyArray, Record, read_records
+from turnkeep.interchange.reading.lazy import LazyArray
+from turnkeep.interchange.reading.records import Record, read_records
 from turnkeep.interchange.reading.unpacking import unpack, unpacker_for
 from turnkeep.model.errors import InvalidInput
 
