@@ -20,7 +20,7 @@ from tests.support.transcripts import (
 from tests.support.turns import turn
 from turnkeep.interchange import session_state, staging
 from turnkeep.sessions.files.restoring import UNDER_WAY
-from turnkeep.storage import bulk
+from turnkeep.storage import bulk, catalog
 
 
 def test_a_reply_that_grew_between_imports_is_counted_once(store, tmp_path):
@@ -216,8 +216,9 @@ def test_the_json_export_knows_every_column_of_a_session():
         turn(store.create("s"), "one")
         columns = {name for (name,) in store._db.query("SELECT name FROM pragma_table_info('sessions')")}
         exported = json.loads(turnkeep.export_session(store, "s"))["session"]
+        assert catalog.time_of(exported["updated_at"]) == store.read("s").info().updated_at
     assert (
-        columns - structure - {"token", "holder", "expires_at"}
+        columns - structure - {"token", "holder", "expires_at", "appended_at"}
         == set(exported)
         == {"id", *bulk.DESCRIPTIVE_COLUMNS}
     )

@@ -20,7 +20,9 @@ _IDS_A_QUERY = 500
 
 
 def description_of(source: Source, log: int) -> dict[str, Any]:
-    [row] = source.query(f"SELECT {', '.join(DESCRIPTIVE_COLUMNS)} FROM sessions WHERE log = ?", log)
+    # A session that is at the top of the lists already has its latest time in `appended_at`.
+    columns = ", ".join(DESCRIPTIVE_COLUMNS).replace("updated_at", "greatest(updated_at, appended_at)")
+    [row] = source.query(f"SELECT {columns} FROM sessions WHERE log = ?", log)
     return {
         name: codec.from_column(value) if kind is str else int(value)
         for (name, kind), value in zip(DESCRIPTIVE_COLUMNS.items(), row, strict=True)
