@@ -145,9 +145,22 @@ def crash(cluster, admin):
 def test_a_lease_survives_a_crash_of_the_server(store, crash):
     store.create("s").close()
     session = store.resume("s")
+    session.add_user("mine")
     crash()
     session.add_user("still mine")
-    assert texts(store.read("s")) == ["still mine"]
+    assert texts(store.read("s")) == ["mine", "still mine"]
+
+
+def test_a_writer_whose_unused_lease_a_crash_undid_is_refused_before_it_calls_a_model(store, crash):
+    store.create("s").close()
+    store.create("other")  # syncs the release
+    forgotten = store.resume("s")
+    history = forgotten.history("anthropic")
+    crash()
+    store.resume("s").add_user("the next holder's")
+    with pytest.raises(LeaseLost), forgotten.reply(history):
+        pytest.fail("it would have called the model")
+    assert texts(store.read("s")) == ["the next holder's"]
 
 
 def test_a_reply_goes_on_through_a_crash_of_the_server(open_store, crash):

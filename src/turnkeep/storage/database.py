@@ -93,13 +93,13 @@ class Database(ABC):
             raise from_os_error(error, self.label) from error
 
     def write_repeatable(self, name: str, sql: str, *params: Any) -> list[Row]:
-        """`write` one statement that may safely run twice, and return its rows: one round trip."""
+        """`write` one statement that may run twice or be forgotten, and return its rows: one round trip."""
 
         def work(tx: Transaction) -> list[Row]:
             faults.check(f"db.{name}.statement", self.label)
             return tx.query(sql, *params)
 
-        return self.write(name, work)
+        return self.write(name, work, durable=False)
 
     @abstractmethod
     def snapshot(self, read: Callable[[Source], T]) -> T:

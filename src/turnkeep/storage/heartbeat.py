@@ -82,7 +82,7 @@ class _Beater:
             return {}
         held, lease = (list(logs.values()), list(logs)), int(self._db.settings.lease_seconds * 1e6)
         try:
-            skipped = set(self._db.commit_statement(_EXTEND, *held, lease, *held, durable=False))
+            skipped = set(self._db.commit_statement(_EXTEND, *held, lease, *held))
         except TurnkeepError:
             return {}  # a missed beat loses nothing: at worst the lease passes on, and the next write says so
         return {token: log for token, log in logs.items() if (log,) in skipped}

@@ -45,7 +45,10 @@ def grant(tx: Transaction, db: Database, log: int, token: int, only_if: str = ""
 
 
 def acquire_if_free(db: Database, namespace: str, id: str) -> State | None:
-    """On PostgreSQL, find a session and take its lease in one round trip, if nothing stands in the way."""
+    """On PostgreSQL, find a session and take its lease in one round trip, if nothing stands in the way.
+
+    The first write syncs the lease too. It fences off nobody, so a crash before that costs only a resume.
+    """
     if db.dialect != "postgresql" or db.settings.read_only:
         return None
     token = new_token()

@@ -127,13 +127,13 @@ class PostgresDatabase(Database):
     def write_repeatable(self, name: str, sql: str, *params: Any) -> list[Row]:
         if faults.active or self.settings.read_only:
             return super().write_repeatable(name, sql, *params)
-        return self.commit_statement(sql, *params, durable=True)
+        return self.commit_statement(sql, *params)
 
-    def commit_statement(self, sql: str, *params: Any, durable: bool) -> list[Row]:
-        """One round trip with no receipt, for a statement that may safely run twice."""
+    def commit_statement(self, sql: str, *params: Any) -> list[Row]:
+        """One round trip with no receipt and no sync, for a statement that may run twice or be forgotten."""
 
         def transact(connection: Connection) -> list[Row]:
-            batch = Batch(connection, self._exchange, f"{self._begin}; {self._settings(durable)}")
+            batch = Batch(connection, self._exchange, f"{self._begin}; {self._settings(durable=False)}")
             batch.run(sql, *params)
             return batch.commit()
 
