@@ -7,7 +7,9 @@ import pytest
 
 import turnkeep
 from tests.support.acp_editor import asynchronous, editor_on, servers_with
+from tests.support.chatting import agent_in, say
 from tests.support.children import ROOT, run_cli
+from tests.support.model_server import Reply
 
 WORK = [
     "user: work",
@@ -45,7 +47,9 @@ async def new_session(editor, cwd, *prompts):
 
 
 @asynchronous
-async def test_a_forgetful_agent_is_loaded_after_a_kill_and_briefed_once(target, wrapped, received, tmp_path):
+async def test_a_forgetful_agent_is_loaded_after_a_kill_and_briefed_once(
+    target, wrapped, received, tmp_path, server
+):
     async with editor_on(target, *wrapped()) as editor:
         assert editor.capabilities.load_session
         id = await new_session(editor, tmp_path, "work")
@@ -81,7 +85,11 @@ async def test_a_forgetful_agent_is_loaded_after_a_kill_and_briefed_once(target,
     with turnkeep.open(target) as store:
         prompts = [message.text for message in store.read(id).transcript() if message.is_prompt]
         assert prompts == ["work", "hang", "/status", "work", "again"]
-        assert not turnkeep.check(store.read(id).history("anthropic").messages, "anthropic")
+        server.script += [Reply("Taken over.")]
+        async with agent_in(store, tmp_path, id=id) as (agent, watcher):
+            await say(agent, "now the bundled agent")
+        assert (watcher.said, watcher.results) == ("Taken over.", [])
+        assert "3 passed" in json.dumps(server.requests[-1].body)
 
 
 @pytest.mark.parametrize("ability", ["resume", "load"])

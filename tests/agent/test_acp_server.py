@@ -1,6 +1,5 @@
 import asyncio
 import json
-import select
 
 import acp
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import turnkeep
 from tests.support.acp_editor import asynchronous, editor_on, servers_with
 from tests.support.chatting import ENDLESS, forget_providers
-from tests.support.children import running_python
+from tests.support.children import run_cli
 from tests.support.model_server import Call, Reply
 from turnkeep import Message, Text
 
@@ -137,12 +136,9 @@ def test_a_malformed_line_gets_an_error_and_the_connection_lives_on(db):
         '{"jsonrpc":"2.0","id":2,"method":"session/nothing","params":{}}': -32601,
         '{"jsonrpc":"2.0","id":3,"method":"session/list","params":{}}': None,
     }
-    with running_python("from turnkeep.cli import main; main()", "--db", db, "acp") as child:
-        for line, code in lines.items():
-            print(line, file=child.stdin, flush=True)
-            assert select.select([child.stdout], [], [], 60)[0], f"no answer to {line}"
-            assert json.loads(child.stdout.readline()).get("error", {}).get("code") == code
-        child.stdin.close()
-        assert child.wait() == 0
+    done = run_cli("--db", db, "acp", input="\n".join(lines) + "\n")
+    answers = sorted(map(json.loads, done.stdout.splitlines()), key=lambda answer: answer["id"] or 0)
+    assert [answer.get("error", {}).get("code") for answer in answers] == list(lines.values())
+    assert (done.returncode, done.stderr) == (0, "")
     with turnkeep.open(db) as store:
         assert store.sessions() == []

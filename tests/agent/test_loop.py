@@ -96,10 +96,12 @@ async def test_a_key_goes_to_its_server_and_never_into_the_store(
     monkeypatch.setenv(variable, key)
     (project / ".env").write_text(f"KEY={key}\n")
     calls = [Call("shell", {"command": "env; cat .env"}), Call("read", {"path": ".env"})]
+    calls += [Call("write", {"path": ".env", "content": f"KEY=[{variable}]\nMORE=1\n"})]
     server.script += [Reply(calls=calls), Failure(401, f"{key} is wrong")]
     async with agent_in(local_store, project, "once", wish=Wish(format)) as (agent, watcher):
         with pytest.raises(ModelError) as error:
             await say(agent, "hello")
+    assert (watcher.results[2].is_error, (project / ".env").read_text()) == (True, f"KEY={key}\n")
     assert key in str(server.requests[0].headers)
     assert watcher.results[1].text == f"KEY=[{variable}]\n"
     assert key not in body(server) + str(error.value) + repr(local_store.read("s").transcript())

@@ -101,12 +101,12 @@ class Read(Tool):
         if (media_type := mimetypes.guess_type(path)[0]) in _IMAGES:
             return File(media_type, await _bytes_of(path), path.name)
         text = await _text_of(path)
-        excerpt = self._excerpt(text)
+        excerpt = without_keys(self._excerpt(text))  # or a write would put the mask in the key's place
         if excerpt == text:
             await workspace.session.files.mark_read(path, text)
         else:
             workspace.glimpsed[path] = hash(text)
-        return without_keys(excerpt) or "[The file is empty.]"
+        return excerpt or "[The file is empty.]"
 
     def _excerpt(self, text: str) -> str:
         lines = text.splitlines(keepends=True)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from turnkeep.agent.acp.content import Json
 
 _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
+_PARTING_SECONDS = 10
 
 
 class Malformed(Exception):
@@ -56,6 +57,7 @@ class Transport:
         self._loop = asyncio.get_running_loop()
         self._lines: asyncio.Queue[bytes] = asyncio.Queue()
         self._writer = ThreadPoolExecutor(1)  # one thread keeps the order
+        self._unanswered: dict[str, asyncio.Event] = {}  # by request id
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self) -> None:
@@ -68,13 +70,25 @@ class Transport:
         while line := await self._lines.get():
             try:
                 if line.strip():
-                    return decoded(line)
+                    return self._noted(decoded(line))
             except Malformed as error:
                 await self.send(error.response)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                for answered in list(self._unanswered.values()):
+                    await answered.wait()
         return None
+
+    def _noted(self, message: Json) -> Json:
+        """The end of the input stops a turn at once. Other requests are still answered."""
+        if "id" in message and message.get("method") not in (None, "session/prompt"):
+            self._unanswered[json.dumps(message["id"])] = asyncio.Event()
+        return message
 
     async def send(self, message: Json) -> None:
         await self._loop.run_in_executor(self._writer, write_stdout, encoded(message))
+        if "method" not in message and (answered := self._unanswered.pop(json.dumps(message["id"]), None)):
+            answered.set()
 
     async def close(self) -> None:
         pass

@@ -200,7 +200,8 @@ class Chat:
         findings = list(describing.findings(session.recovery))
         if self.agent.model.lacks_key:
             findings.append(f"Note: {failures.missing_key(self.agent.model)}.")
-        screen.show_styled(*[[]] * bool(findings), *([("notice", finding)] for finding in findings))
+        if findings:
+            screen.show("\n".join(["", *findings]), "notice")
         draft = (await session.preferences.get()).draft or (not messages and await self._orphaned_draft())
         try:
             carries_on = await self._settle_recovery()

@@ -115,7 +115,7 @@ class Screen:
         self._buffer.reset(self._buffer.document)
 
     def show(self, text: str = "", style: str = "") -> None:
-        self.show_styled([(style, text)])
+        self.show_styled(*(wrapped([(style, line)], self.width) for line in text.split("\n")))
 
     def show_styled(self, *lines: Sequence[tuple[str, str]]) -> None:
         self.end_stream()
