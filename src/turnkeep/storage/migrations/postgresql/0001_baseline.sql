@@ -40,7 +40,15 @@ CREATE TABLE sessions (
     forked_from TEXT COLLATE "C" NOT NULL,
     pinned BIGINT NOT NULL DEFAULT 0,
     archived_at BIGINT NOT NULL DEFAULT 0,
-    deleted_at BIGINT NOT NULL DEFAULT 0
+    deleted_at BIGINT NOT NULL DEFAULT 0,
+    channel TEXT COLLATE "C" NOT NULL DEFAULT '',
+    workspace TEXT COLLATE "C" NOT NULL DEFAULT '',
+    trace TEXT COLLATE "C" NOT NULL DEFAULT '',
+    -- A digest that names the git repository around `directory`, and stays the same when that moves.
+    repository TEXT COLLATE "C" NOT NULL DEFAULT '',
+    -- These two spare a list and a resume from looking for records that most sessions do not have.
+    has_details BIGINT NOT NULL DEFAULT 0,
+    pending_inputs BIGINT NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX sessions_by_id ON sessions (namespace, id);
 CREATE INDEX sessions_by_time ON sessions (namespace, updated_at, log);
@@ -87,6 +95,7 @@ CREATE TABLE blob_uses (
     PRIMARY KEY (namespace, digest, log),
     FOREIGN KEY (namespace, digest) REFERENCES blobs
 );
+CREATE INDEX blob_uses_by_log ON blob_uses (log);
 
 -- State that a rewind leaves alone. Log 0 is the namespace itself.
 CREATE TABLE records (
@@ -97,6 +106,45 @@ CREATE TABLE records (
     rank BIGINT NOT NULL,
     data BYTEA NOT NULL,
     PRIMARY KEY (log, namespace, kind, key)
+);
+
+-- One row for each request to a model and each tool call. Times are microseconds.
+CREATE TABLE usage (
+    log BIGINT NOT NULL,
+    key TEXT COLLATE "C" NOT NULL,
+    kind TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    provider TEXT COLLATE "C" NOT NULL,
+    status TEXT COLLATE "C" NOT NULL,
+    turn TEXT COLLATE "C" NOT NULL,
+    workspace TEXT COLLATE "C" NOT NULL,
+    trace TEXT COLLATE "C" NOT NULL,
+    started_at BIGINT NOT NULL,
+    duration BIGINT,
+    time_to_first_token BIGINT,
+    input_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL,
+    cache_read_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL,
+    reasoning_tokens BIGINT NOT NULL,
+    PRIMARY KEY (log, key)
+);
+
+-- The set of words of the message at a position. It keeps neither the text nor the places of the words.
+CREATE TABLE search_index (
+    position BIGINT PRIMARY KEY,
+    words TSVECTOR NOT NULL
+);
+-- Every search reads the whole pending list, so it is kept short.
+CREATE INDEX search_index_by_word ON search_index USING gin (words) WITH (gin_pending_list_limit = 256);
+
+-- The logs that may have entries after `indexed`. `stamp` changes when a log is rewritten.
+CREATE TABLE unindexed (
+    namespace TEXT COLLATE "C" NOT NULL,
+    log BIGINT NOT NULL,
+    indexed BIGINT NOT NULL,
+    stamp BIGINT NOT NULL,
+    PRIMARY KEY (namespace, log)
 );
 
 -- Payloads arrive compressed.
@@ -146,4 +194,15 @@ BEGIN
         RAISE 'this write was committed as attempt %', (SELECT serial FROM receipts WHERE writer = claimant)
         USING ERRCODE = 'TK002';
     END IF;
+END $$;
+
+-- The lowest number that no other open transaction has. It picks a counter that nobody waits for.
+CREATE FUNCTION own_slot() RETURNS TEXT LANGUAGE plpgsql AS $$
+DECLARE
+    slot INTEGER := 0;
+BEGIN
+    WHILE NOT pg_try_advisory_xact_lock('records'::regclass::INTEGER, slot) LOOP
+        slot := slot + 1;
+    END LOOP;
+    RETURN slot::TEXT;
 END $$;

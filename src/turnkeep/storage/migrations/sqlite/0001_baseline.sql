@@ -40,7 +40,15 @@ CREATE TABLE sessions (
     forked_from TEXT NOT NULL,
     pinned INTEGER NOT NULL DEFAULT 0,
     archived_at INTEGER NOT NULL DEFAULT 0,
-    deleted_at INTEGER NOT NULL DEFAULT 0
+    deleted_at INTEGER NOT NULL DEFAULT 0,
+    channel TEXT NOT NULL DEFAULT '',
+    workspace TEXT NOT NULL DEFAULT '',
+    trace TEXT NOT NULL DEFAULT '',
+    -- A digest that names the git repository around `directory`, and stays the same when that moves.
+    repository TEXT NOT NULL DEFAULT '',
+    -- These two spare a list and a resume from looking for records that most sessions do not have.
+    has_details INTEGER NOT NULL DEFAULT 0,
+    pending_inputs INTEGER NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX sessions_by_id ON sessions (namespace, id);
 CREATE INDEX sessions_by_time ON sessions (namespace, updated_at);
@@ -87,6 +95,7 @@ CREATE TABLE blob_uses (
     PRIMARY KEY (namespace, digest, log),
     FOREIGN KEY (namespace, digest) REFERENCES blobs
 ) WITHOUT ROWID;
+CREATE INDEX blob_uses_by_log ON blob_uses (log);
 
 -- State that a rewind leaves alone. Log 0 is the namespace itself.
 CREATE TABLE records (
@@ -98,3 +107,39 @@ CREATE TABLE records (
     data BLOB NOT NULL,
     PRIMARY KEY (log, namespace, kind, key)
 );
+
+-- One row for each request to a model and each tool call. Times are microseconds.
+CREATE TABLE usage (
+    log INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    provider TEXT NOT NULL,
+    status TEXT NOT NULL,
+    turn TEXT NOT NULL,
+    workspace TEXT NOT NULL,
+    trace TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    duration INTEGER,
+    time_to_first_token INTEGER,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cache_read_tokens INTEGER NOT NULL,
+    cache_write_tokens INTEGER NOT NULL,
+    reasoning_tokens INTEGER NOT NULL,
+    PRIMARY KEY (log, key)
+) WITHOUT ROWID;
+
+-- The row id is a message's position. It keeps neither the text nor the places of the words.
+CREATE VIRTUAL TABLE search_index USING fts5(
+    words, content = '', contentless_delete = 1, detail = none, tokenize = "ascii tokenchars '_'"
+);
+
+-- The logs that may have entries after `indexed`. `stamp` changes when a log is rewritten.
+CREATE TABLE unindexed (
+    namespace TEXT NOT NULL,
+    log INTEGER NOT NULL,
+    indexed INTEGER NOT NULL,
+    stamp INTEGER NOT NULL,
+    PRIMARY KEY (namespace, log)
+) WITHOUT ROWID;
