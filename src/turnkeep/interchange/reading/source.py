@@ -90,7 +90,7 @@ class Source:
         self.time_ms = max(0, path.stat().st_mtime_ns // 10**6)
         # Closing a plain handle on a database would drop any lock that this process holds on it.
         if not is_live(path):
-            file: IO[bytes] = self._cleanup.enter_context(path.open("rb", buffering=2**17))
+            file: IO[bytes] = self._cleanup.enter_context(path.open("rb", buffering=2**16))
             for layer in range(_MAX_LAYERS + 1):
                 head = file.read(64)
                 file.seek(0)
