@@ -32,9 +32,8 @@ class SessionRecords:
 
     def with_prefix(self, prefix: str, before: str | None, last: int | None) -> dict[str, Any]:
         end = prefix + "\U0010ffff"
-        # SQLite would plan the query again for every value of a bare `LIMIT ?`.
         rows = self._source.query(
-            f"{_OF_SESSION} AND key >= ? AND key < ? ORDER BY key DESC LIMIT ? + 0",
+            f"{_OF_SESSION} AND key >= ? AND key < ? ORDER BY key DESC LIMIT ?",
             *(*self._owner, prefix, end if before is None else min(before, end)),
             MAX_NUMBER if last is None else min(last, MAX_NUMBER),
         )

@@ -79,7 +79,9 @@ class _Connection:
             wal_pages[0] = pages
             return apsw.SQLITE_OK
 
-        raw.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # or a bound LIMIT has its query planned anew each time
+        raw.config(
+            apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1
+        )  # or a bound LIMIT has its query planned anew each time
         raw.set_busy_handler(self.waiter)
         raw.set_wal_hook(note_wal_size)
         raw.create_scalar_function("now_us", lambda *_: time.time_ns() // 1000, 0)

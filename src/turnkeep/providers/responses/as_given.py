@@ -38,9 +38,14 @@ def as_given(messages: list[Message], renderer: Renderer) -> list[Json] | None:
                 block["text"], wire["item"]["content"] = part.text, [block]
                 add(wire["item"])
                 continue
-        elif type(part) is Text and message.role == "user" and (item := message.wire):
-            if len(item) == 2 and item["content"] == "":
-                add(item | {"content": part.text})
-                continue
+        elif (
+            type(part) is Text
+            and message.role == "user"
+            and (item := message.wire)
+            and len(item) == 2
+            and item["content"] == ""
+        ):
+            add(item | {"content": part.text})
+            continue
         items += renderer.render([message])
     return items
