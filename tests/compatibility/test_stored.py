@@ -1,0 +1,62 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import turnkeep
+from tests.compatibility.contents import contents
+from tests.support.checker import violations
+from tests.support.children import run_cli
+from turnkeep.providers import FORMATS
+from turnkeep.storage.migrate import known_migrations
+
+KEPT = sorted(Path(__file__).parent.glob("format-*.sqlite"))
+
+
+@pytest.fixture(params=KEPT, ids=lambda path: path.stem)
+def kept(request):
+    return request.param
+
+
+@pytest.fixture
+def store(kept, target, tmp_path, open_store):
+    if "://" in target:
+        old = shutil.copy(kept, tmp_path / "old.db")
+        turnkeep.open(old).close()
+        assert run_cli("--db", old, "copy", target).returncode == 0
+    else:
+        shutil.copy(kept, target)
+    return open_store()
+
+
+def within(now, then):
+    """`now`, without the fields that were added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: within(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(within, now, then))
+    return now
+
+
+def test_there_is_a_store_of_each_format_version():
+    assert len(KEPT) == len(known_migrations("sqlite")) == len(known_migrations("postgresql"))
+
+
+def test_a_released_store_opens_whole(kept, store):
+    then = json.loads(kept.with_suffix(".json").read_text())
+    assert within(contents(store), then) == then
+    assert [problem for problem in store.doctor().problems if problem.is_error] == []
+
+
+def test_its_sessions_carry_on(store):
+    assert store.resume("killed in a reply").recovery.interrupted_reply.text == "half a rep"
+    statuses = [call.status for call in store.resume("killed in a tool").open_calls]
+    assert statuses == ["unknown", "waiting", "pending"]
+    with store.workflows.run("run", {"goal": 1}) as run:
+        assert run.step("build", lambda: "built again") == "built"
+    for info in store.sessions(limit=0, subagents=True):
+        with store.resume(info.id, takeover=True) as session:
+            session.add_user("And now?")
+            for format in FORMATS:
+                assert violations(session.history(format, model="model").request, format) == []
