@@ -67,6 +67,7 @@ def _start_up(bench: Bench) -> None:
     commands = {
         "python -c pass": ["-c", "pass"],
         "import turnkeep": ["-c", "import turnkeep"],
+        "import turnkeep, and open a store": ["-c", f"import turnkeep; turnkeep.open({str(path)!r})"],
         "turnkeep list": ["-m", "turnkeep", "--db", str(path), "list"],
         "import agents": ["-c", "import agents"],
     }
@@ -74,6 +75,8 @@ def _start_up(bench: Bench) -> None:
     trials = {name: partial(timed, start, [sys.executable, *command]) for name, command in commands.items()}
     samples = interleaved(trials, bench.scaled(7, 1))
     report.times("Start a process", samples)
-    bare, ours, listing, peer = (own.p50 for own in samples.values())
-    report.target("import, as a share of `import agents`", (ours - bare) / (peer - bare), at_most=0.1)
-    report.target("`turnkeep list`, over `python -c pass`", listing / bare)
+    bare, _, ours, listing, peer = (own.p50 for own in samples.values())
+    report.target(
+        "import and open, as a share of `import agents`", (ours - bare) / (peer - bare), at_most=0.1
+    )
+    report.target("`turnkeep list`, over `python -c pass`", listing / bare, at_most=8)

@@ -127,7 +127,7 @@ def unpack(data: bytes, kind: type[T]) -> T:
 def encode_entry(entry: Entry) -> Encoded:
     """The unframed payload of one entry, and the blobs it names. Sets `Message.irregular` as needed."""
     blobs: dict[bytes, bytes] = {}
-    if isinstance(entry, Message):
+    if type(entry) is Message and type(entry.parts) is list:
         _check_size(_least_size(entry.parts))  # before encoding doubles the memory that it takes
     try:
         payload: bytes | None = _encode(entry)
@@ -231,13 +231,14 @@ def _check_size(size: int) -> None:
         )
 
 
-def _least_size(content: object) -> int:
-    if isinstance(content, (str, bytes)):
-        return len(content)
+def _least_size(parts: list[Any]) -> int:
     size = 0
-    for part in content if isinstance(content, list) else ():
+    for part in parts:
         if field := _MAIN_FIELD.get(type(part)):
-            size += _least_size(getattr(part, field))
+            kind = type(content := getattr(part, field))
+            size += (
+                len(content) if kind is str or kind is bytes else _least_size(content) if kind is list else 0
+            )
     return size
 
 
