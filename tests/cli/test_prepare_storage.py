@@ -1,6 +1,8 @@
 import hashlib
 import json
+import signal
 import socket
+import subprocess
 
 import apsw
 import pytest
@@ -149,3 +151,21 @@ def test_a_password_is_never_shown():
         child = prepare(f"postgresql://me:hunter2@127.0.0.1:{refusing.getsockname()[1]}/agents")
     assert failure_of(child)["errorCode"] == "open_failed"
     assert "hunter2" not in child.stdout + child.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("waiting_for", ["the host", "the lock"])
+def test_a_signal_ends_it_with_a_final_frame(db, number, waiting_for):
+    other = apsw.Connection(str(db))
+    other.execute("PRAGMA journal_mode = wal; BEGIN IMMEDIATE").fetchall()
+    with running_python(MAIN, "--db", db, "prepare-storage", stderr=subprocess.PIPE) as child:
+        output = child.stdout.readline()
+        if waiting_for == "the lock":
+            print(READY, end="", file=child.stdin, flush=True)
+            output += child.stdout.readline() + child.stdout.readline()
+        child.send_signal(number)
+        ended = subprocess.CompletedProcess(
+            [], child.wait(), output + child.stdout.read(), child.stderr.read()
+        )
+    other.close()
+    assert failure_of(ended)["errorCode"] == "transport_closed"

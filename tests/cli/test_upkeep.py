@@ -174,3 +174,56 @@ def test_bash_completes_commands_options_and_ids(tmp_path):
     environment = child_environment(PATH=path, TURNKEEP_DB=str(tmp_path / "s.db"))
     done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout.split() == ["doctor", "--older-than", "abc"]
+
+
+def test_a_subagent_imported_without_its_parent_is_healthy_and_within_reach(cli, store, tmp_path):
+    line = {"type": "user", "uuid": "u1", "sessionId": "gone", "agentId": "a1", "isSidechain": True}
+    line |= {"parentUuid": None, "message": {"role": "user", "content": "count the zebras"}}
+    (tmp_path / "agent-a1.jsonl").write_text(json.dumps(line) + "\n")
+    assert cli("import", tmp_path / "agent-a1.jsonl")[0] == 0
+    [orphan] = store.sessions(parent="gone")
+    assert json.loads(cli("doctor", "--json")[1])["problems"] == []
+    assert orphan.id in cli("list", "--all", "--subagents")[1] and orphan.id in cli("search", "zebras")[1]
+    assert "zebras" in cli("show", orphan.id)[1]
+    assert orphan.id in cli("prune", "--older-than", "0", "--dry-run")[1]
+    cli("delete", "abc", "abd")
+    assert "--subagents" in cli("list", "--all")[2]
+
+
+def test_an_empty_namespace_option_names_the_default_tenant_alone(cli, store, tmp_path):
+    with store.namespace("acme").create("theirs") as session:
+        turn(session, "private")
+    for options, count in ([], 3), (["--namespace", ""], 2), (["--namespace", "acme"], 1):
+        assert json.loads(cli(*options, "backup", tmp_path / f"{count}.db", "--json")[1])["sessions"] == count
+        assert json.loads(cli(*options, "doctor", "--json")[1])["sessions"] == count
+        assert json.loads(cli(*options, "copy", tmp_path / f"copy{count}.db", "--json")[1])["copied"] == count
+
+
+def test_a_mistyped_store_is_not_created_on_either_database(cli, new_target):
+    mistyped = new_target()
+    for looking in (["list"], ["search", "x"], ["usage"], ["prune", "--trash", "--dry-run"]):
+        assert cli("--db", mistyped, *looking)[0] == 0
+    for changing in (
+        ["pin", "abc"],
+        ["prune", "--trash", "--yes"],
+        ["relink", "/old"],
+        ["redact", "--secrets", "-y"],
+    ):
+        status, _, error = cli("--db", mistyped, *changing)
+        assert status == 1 and "there is no store" in error
+    with pytest.raises(turnkeep.StorageError):
+        turnkeep.open(mistyped, read_only=True)
+
+
+def test_odd_arguments_get_an_answer_or_one_line(cli):
+    assert "abc" in cli("search", "--limit=5", "-rf")[1]
+    assert "abc" in cli("search", "deploy", "--limit", 10**30)[1]
+    assert cli("usage", "--since", "7d", "--until", "2999-01-01T10:00")[0] == 0
+    status, _, error = cli("fork", "abc", "--before", "1" * 5000)
+    assert (status, error.count("\n")) == (1, 1)
+
+
+@pytest.mark.parametrize(("descriptor", "command"), [(0, "redact"), (0, "chat"), (1, "list")])
+def test_a_closed_standard_stream_reads_as_empty(tmp_path, descriptor, command):
+    child = run_cli("--db", tmp_path / "agent.db", command, preexec_fn=lambda: os.close(descriptor))
+    assert child.stderr.count("\n") == 1

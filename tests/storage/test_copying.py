@@ -1,6 +1,7 @@
 import random
 import tracemalloc
 from contextlib import ExitStack
+from datetime import timedelta
 
 import pytest
 
@@ -283,3 +284,11 @@ def test_the_command_names_what_it_refuses_and_keeps_to_a_namespace(tmp_path):
     assert run_cli("--db", paths[0], "copy", paths[0]).returncode == 2
     assert run_cli("--db", tmp_path / "missing.db", "copy", tmp_path / "new.db").returncode == 1
     assert not (tmp_path / "new.db").exists()
+
+
+def test_each_store_keeps_its_own_date_of_the_last_retention(new_target):
+    with (
+        turnkeep.open(new_target(), retention={"trash": timedelta(days=1)}) as one,
+        turnkeep.open(new_target(), retention={"trash": timedelta(days=2)}) as other,
+    ):
+        assert copy_store(one._db, other._db).merged == []

@@ -78,6 +78,9 @@ def turnkeep(db: str | None, namespace: str) -> None:
 
 def main() -> None:
     """Exit with 0 on success, 1 on failure and 2 on wrong usage. An error is one line, never a traceback."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller, so the next file opened would take its place
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

@@ -4,7 +4,7 @@ import click
 
 from turnkeep import FileChange, InvalidState, SessionReader
 from turnkeep.cli.output import one_line, print_json
-from turnkeep.cli.stores import message_id, open_for_reading, open_store, session_id
+from turnkeep.cli.stores import message_id, open_existing, open_for_reading, session_id
 from turnkeep.sessions.branching import active_prompt
 
 
@@ -22,7 +22,7 @@ def fork(id: str, before: str | None, key: str | None, input: str | None, as_jso
       turnkeep fork 3f2a
       turnkeep fork 3f2a --before 17 --input "Try it with a queue instead"
     """
-    store = open_store()
+    store = open_existing()
     id = session_id(store, id)
     with store.fork(id, before=before and message_id(store.read(id), before), key=key, input=input) as made:
         if as_json:
@@ -53,7 +53,7 @@ def rewind(
     """
     if redo and (message or files_only or dry_run):
         raise click.UsageError("--redo goes only with --files and --force")
-    store = open_for_reading() if dry_run else open_store()
+    store = open_for_reading() if dry_run else open_existing()
     reader = store.read(session_id(store, id))
     if redo:
         with store.resume(reader.id) as session:

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from typing import get_args
 
 import click
-from click.core import ParameterSource
 
 import turnkeep
 from turnkeep.cli import stores
 from turnkeep.cli.output import one_line, print_json
+from turnkeep.cli.quantities import counted
 from turnkeep.storage.copying.logs import Outcome
 from turnkeep.storage.copying.stores import CopyReport, OnProgress, Skipped, copy_store
 from turnkeep.storage.target import MEMORY, resolve_target
@@ -33,10 +33,8 @@ def copy(target: str, as_json: bool) -> int:
     if resolve_target(target) in (MEMORY, resolve_target(stores.target())):
         raise click.UsageError("TARGET must be another store, in a file or in PostgreSQL")
     source = stores.open_store(read_only=True)
-    named = click.get_current_context().find_root().get_parameter_source("namespace")
-    namespace = None if named is ParameterSource.DEFAULT else source._scope.namespace
     with turnkeep.open(target) as destination, _progress_bar() as progress:
-        report = copy_store(source._db, destination._db, namespace, progress)
+        report = copy_store(source._db, destination._db, stores.only_namespace(), progress)
     if as_json:
         print_json(
             {
@@ -57,7 +55,7 @@ def copy(target: str, as_json: bool) -> int:
 
 def _summary(report: CopyReport) -> str:
     counts = report.sessions
-    parts = [f"{counts['copied']:,} {'session' if counts['copied'] == 1 else 'sessions'} copied and verified"]
+    parts = [f"{counted(counts['copied'], 'session')} copied and verified"]
     others = {
         "brought up to date": counts["updated"],
         "already there": counts["unchanged"],

@@ -6,13 +6,12 @@ from contextlib import closing
 import click
 import msgspec
 
-from turnkeep import Checkup, Problem
+from turnkeep import Checkup, Problem, Store
 from turnkeep.cli import stores
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.quantities import counted, size_in_words
 from turnkeep.sessions.upkeep.doctor import Doctor
 from turnkeep.sessions.upkeep.salvage import salvage
-from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Settings
 from turnkeep.storage.target import connect, resolve_target
 
@@ -32,7 +31,7 @@ def backup(file: str, as_json: bool) -> None:
     Example:
       turnkeep backup ~/backups/turnkeep-$(date +%F).db
     """
-    checkup = stores.open_store(read_only=True).backup(file)
+    checkup = _in_reach(stores.open_store(read_only=True)).backup(file)
     path = resolve_target(file)
     if as_json:
         print_json({"path": path, "sessions": checkup.sessions, "bytes": os.path.getsize(path)})
@@ -62,14 +61,14 @@ def doctor(repair: bool, into: str | None, as_json: bool) -> int:
     if into and not repair:
         raise click.UsageError("--into goes with --repair")
     target = resolve_target(stores.target())
-    namespace = to_column(click.get_current_context().find_root().params["namespace"]) or None
+    namespace = stores.only_namespace()
     salvaged = None
     # Not through `open`, which refuses the very stores that most need a look.
     with closing(connect(target, Settings(read_only=True))) as db:
         checkup = Doctor(db, namespace).check()
         remedies = {problem.remedy for problem in checkup.problems}
         if repair and "salvage" in remedies:
-            if namespace:
+            if namespace is not None:
                 raise click.UsageError("a salvage takes in every tenant; leave out --namespace")
             into = resolve_target(
                 into or (f"{target}.salvaged" if db.dialect == "sqlite" else "turnkeep.salvaged")
@@ -77,7 +76,7 @@ def doctor(repair: bool, into: str | None, as_json: bool) -> int:
             salvaged = salvage(db, into)
     has_ledger_fault = any(problem.check == "ledger" for problem in checkup.problems)
     if repair and not salvaged and "repair" in remedies and not has_ledger_fault:
-        checkup = stores.open_store().doctor(repair=True)
+        checkup = _in_reach(stores.open_store()).doctor(repair=True)
     if as_json:
         more = {"salvaged": salvaged and {"path": into, **_as_json(salvaged)}}
         print_json(_as_json(checkup) | more)
@@ -90,6 +89,10 @@ def doctor(repair: bool, into: str | None, as_json: bool) -> int:
             click.echo(one_line(f"Salvaged {sessions} into {into}. The damaged store is unchanged."))
             click.echo("Stop its writers, move it aside with its -wal and -shm files, and use the new one.")
     return 0 if (salvaged or checkup).ok else 1
+
+
+def _in_reach(store: Store) -> Store:
+    return store if stores.only_namespace() is None else store.namespace(stores.namespace())
 
 
 def _as_json(checkup: Checkup) -> dict[str, object]:

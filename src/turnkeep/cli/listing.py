@@ -32,6 +32,8 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
         print_json(sessions)
     elif sessions:
         print_table(sessions, directories=everywhere)
+    elif catalog.page(db, namespace, limit=1, subagents=True, directory=directory):
+        click.echo("There are only subagents' sessions. --subagents shows them.", err=True)
     elif everywhere:
         click.echo("No sessions yet. `turnkeep import` finds those of your other agents.", err=True)
     else:

@@ -5,10 +5,12 @@ import hashlib
 import json
 import os
 import queue
+import signal
 import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -82,10 +84,11 @@ def prepare_storage(ack_timeout: float, lock_timeout: float) -> None:
     """
     frames = _Frames()
     try:
-        target = resolve_target(stores.target())
-        frames.announce(target)
-        if not _acknowledgement(ack_timeout).reuse:
-            turnkeep.open(target, timeout=lock_timeout, progress=frames.progress).close()
+        with _stopped_by_signals():
+            target = resolve_target(stores.target())
+            frames.announce(target)
+            if not _acknowledgement(ack_timeout).reuse:
+                turnkeep.open(target, timeout=lock_timeout, progress=frames.progress).close()
     except BrokenPipeError:
         raise  # nobody is left to tell
     except Exception as error:
@@ -94,6 +97,30 @@ def prepare_storage(ack_timeout: float, lock_timeout: float) -> None:
         advice = "may be retried" if RETRYABLE[code] else "not to be retried"
         raise click.ClickException(f"{str(error) or type(error).__name__} [{code}, {advice}]") from error
     _send("startup/storagePrepared", {})
+
+
+@contextmanager
+def _stopped_by_signals() -> Iterator[None]:
+    """A signal fails the block. After it signals are ignored, so that there is exactly one final frame."""
+
+    def handle(handler: Any) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, handler)
+
+    def stop(*_: object) -> None:
+        handle(signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    try:
+        handle(stop)
+        try:
+            yield
+        finally:
+            handle(signal.SIG_IGN)
+    except KeyboardInterrupt:
+        raise StorageError(
+            "stopped by a signal; no migration is half done", code="transport_closed"
+        ) from None
 
 
 class _Frames:

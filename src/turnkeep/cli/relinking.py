@@ -6,7 +6,8 @@ import click
 
 from turnkeep import NotFound
 from turnkeep.cli.output import one_line, print_json
-from turnkeep.cli.stores import open_store
+from turnkeep.cli.quantities import counted
+from turnkeep.cli.stores import open_existing
 
 
 @click.command()
@@ -23,10 +24,10 @@ def relink(old: str, new: str, as_json: bool) -> None:
       turnkeep relink ~/old/shop
       turnkeep relink ~/old/shop ~/work/shop
     """
-    count, directory = open_store().relink(old, new), os.path.realpath(new)
+    count, directory = open_existing().relink(old, new), os.path.realpath(new)
     if not count:
         raise NotFound(f"no session is filed under {old}; `turnkeep list --all` shows the directories")
     if as_json:
         print_json({"sessions": count, "directory": directory})
     else:
-        click.echo(f"Relinked {count:,} session{'s' * (count != 1)} to {one_line(directory)}.")
+        click.echo(f"Relinked {counted(count, 'session')} to {one_line(directory)}.")

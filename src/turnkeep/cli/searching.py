@@ -21,7 +21,7 @@ class _QueryCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words = [f" {arg}" if re.match(r"-[^-]", arg) and arg != "-h" else arg for arg in args]
-        is_value = [before.startswith("--") and before != "--json" for before in ["", *args]]
+        is_value = [re.fullmatch(r"--(?!json$)\w*", before) for before in ["", *args]]
         return super().parse_args(
             ctx, [arg if kept else word for arg, word, kept in zip(args, words, is_value, strict=False)]
         )
@@ -60,9 +60,7 @@ def search(query: tuple[str, ...], session: str | None, as_json: bool, **filters
 
 def _with_index(store: Store) -> Store:
     """Only a writable store can bring the index up to date."""
-    waiting = sum(
-        max(log.head - log.indexed, 0) for log in indexing.backlog(store._db, store._scope.namespace)
-    )
+    waiting = indexing.waiting(store._db, store._scope.namespace)
     if waiting < _WORTH_INDEXING:
         return store
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,7 +11,8 @@ import turnkeep
 from turnkeep import InvalidInput, NotFound, SessionNotFound, StorageError
 from turnkeep.storage import catalog
 from turnkeep.storage.database import Database, Settings
-from turnkeep.storage.target import MEMORY, is_postgres, open_database, resolve_target
+from turnkeep.storage.failures import is_absent
+from turnkeep.storage.target import MEMORY, label_of, open_database, resolve_target
 
 if TYPE_CHECKING:
     from turnkeep import SessionReader, Store
@@ -34,6 +34,12 @@ def namespace() -> str:
     return name
 
 
+def only_namespace() -> str | None:
+    """For commands that take in every tenant unless one is named. `--namespace ""` names the default one."""
+    source = click.get_current_context().find_root().get_parameter_source("namespace")
+    return None if source is click.core.ParameterSource.DEFAULT else catalog.stored_namespace(namespace())
+
+
 def open_store(**options: Any) -> Store:
     """The store, to be closed when the command ends."""
     root = click.get_current_context().find_root()
@@ -41,9 +47,15 @@ def open_store(**options: Any) -> Store:
 
 
 def open_existing() -> Store:
-    """For changing what a store holds: a mistyped path is an error, not a new store."""
-    if not is_postgres(path := resolve_target(target())) and path != MEMORY and not os.path.exists(path):
-        raise NotFound(f"there is no store at {path}; check --db and TURNKEEP_DB")
+    """For changing what a store holds: a mistyped path or schema is an error, not a new store."""
+    try:
+        open_database(target(), Settings(read_only=True)).close()
+    except StorageError as error:
+        if is_absent(error):
+            place = label_of(resolve_target(target()))
+            raise NotFound(f"there is no store at {place}; check --db and TURNKEEP_DB") from None
+        if error.code != "needs_migration":
+            raise
     return open_store()
 
 
@@ -63,10 +75,10 @@ def _for_reading(open: Callable[[str | None, bool], Opened]) -> Opened:
     try:
         opened = open(target(), True)
     except StorageError as error:
-        if error.code == "needs_migration":
-            opened = open(target(), False)
-        elif isinstance(error.__cause__, FileNotFoundError):
+        if is_absent(error):
             opened = open(MEMORY, False)
+        elif error.code == "needs_migration":
+            opened = open(target(), False)
         else:
             raise
     click.get_current_context().find_root().call_on_close(opened.close)
@@ -77,28 +89,26 @@ def session_id(store: Store, prefix: str) -> str:
     ids = catalog.ids_starting_with(store._db, store._scope.namespace, prefix, _CANDIDATES_SHOWN + 1)
     if not ids or not prefix:
         raise SessionNotFound(f"no session id starts with {prefix!r}; see `turnkeep list --all`")
-    return _only(prefix, ids, "sessions")
+    if len(ids) > 1 and prefix not in ids:
+        listed = ", ".join(ids[:_CANDIDATES_SHOWN]) + (", …" if len(ids) > _CANDIDATES_SHOWN else "")
+        raise InvalidInput(
+            f"{prefix!r} fits several sessions ({listed}); give more of the id", code="ambiguous_id"
+        )
+    return prefix if prefix in ids else ids[0]
 
 
 def message_id(session: SessionReader, prefix: str) -> str:
     """A whole message id, or just the number before its dash."""
     number = prefix.partition("-")[0]
-    if prefix == number and number.isdecimal() and 0 < int(number) <= session._view.state.head:
+    if (
+        prefix == number
+        and number.isdecimal()
+        and len(number) < 20
+        and 0 < int(number) <= session._view.state.head
+    ):
         entry = session._view.log.entry(int(number))
         if isinstance(entry, turnkeep.Message):
             return entry.id
     elif "-" in prefix and number.isdecimal() and (whole := message_id(session, number)).startswith(prefix):
         return whole
-    raise NotFound(f"session {session.id!r} has no message {prefix!r}; see `turnkeep show {session.id}`")
-
-
-def _only(prefix: str, candidates: list[str], what: str) -> str:
-    if prefix in candidates:
-        return prefix
-    if len(candidates) > 1:
-        more = ", …" if len(candidates) > _CANDIDATES_SHOWN else ""
-        listed = ", ".join(candidates[:_CANDIDATES_SHOWN]) + more
-        raise InvalidInput(
-            f"{prefix!r} fits several {what} ({listed}); give more of the id", code="ambiguous_id"
-        )
-    return candidates[0]
+    raise NotFound(f"session {session.id!r} has no message {prefix!r:.80}; see `turnkeep show {session.id}`")

@@ -21,7 +21,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Only show the pre
 def confirm(question: str, yes: bool) -> None:
     if yes:
         return
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not sys.stdin.isatty():
         raise InvalidState(
             "nothing was changed, since there is no terminal to ask on; add --yes to go ahead",
             code="needs_confirmation",

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from turnkeep import UsageTotal
 from turnkeep.cli.output import one_line, print_json
+from turnkeep.cli.quantities import MOMENT
 from turnkeep.cli.stores import open_for_reading, session_id
 from turnkeep.sessions.state.usage import Group
 
@@ -29,8 +30,8 @@ _TOOL_COLUMNS = ["CALLS", "FAILED", "SECONDS"]
 @click.option(
     "--by", type=click.Choice(get_args(Group)), default="day", help="What to total by (default: day)."
 )
-@click.option("--since", type=click.DateTime(), metavar="DATE", help="From this local date or time on.")
-@click.option("--until", type=click.DateTime(), metavar="DATE", help="Before this local date or time.")
+@click.option("--since", type=MOMENT, help="A date such as 2026-03-01, or an age such as 7d.")
+@click.option("--until", type=MOMENT, help="Only what came before that date or age.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 def usage(id: str | None, by: Group, since: datetime | None, until: datetime | None, as_json: bool) -> None:
     """Show tokens and time, for the whole namespace or for one session.

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import click
 
-from turnkeep.cli.stores import target
+from turnkeep.cli.stores import namespace, target
 from turnkeep.model.errors import MissingExtra
 
 
@@ -28,8 +28,7 @@ def web(port: int | None, open_browser: bool) -> None:
     except ModuleNotFoundError as error:
         raise MissingExtra.needed_by("the viewer", "web") from error
 
-    namespace = click.get_current_context().find_root().params["namespace"]
-    with closing(Server(target(), namespace, port)) as server, suppress(KeyboardInterrupt):
+    with closing(Server(target(), namespace(), port)) as server, suppress(KeyboardInterrupt):
         click.echo(server.address)
         click.echo("Whoever has this address can read the store from this machine. Ctrl-C stops.", err=True)
         if open_browser:  # a terminal browser would block until it is closed

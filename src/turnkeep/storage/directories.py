@@ -28,7 +28,9 @@ def relink(tx: Transaction, namespace: str, moved: Callable[[str], str | None]) 
     Each write names the old value and sets nothing else, so it cannot undo what another process did.
     """
     logs: set[int] = set()
-    for (old,) in tx.query("SELECT DISTINCT directory FROM sessions WHERE namespace = ?", namespace):
+    # Parents first, or a folder that moves up would take along the subfolder that has just got its name.
+    in_use = tx.query("SELECT DISTINCT directory FROM sessions WHERE namespace = ? ORDER BY 1", namespace)
+    for (old,) in in_use:
         if (new := moved(from_column(old))) is not None:
             sql = "UPDATE sessions SET directory = ? WHERE namespace = ? AND directory = ? RETURNING log"
             logs.update(log for (log,) in tx.query(sql, to_column(new), namespace, old))

@@ -46,6 +46,20 @@ def failure(code: str, place: str, cause: str) -> StorageError:
     return StorageError(f"{place}: {cause}; {_ADVICE[code]}", code=code)
 
 
+class EmptyDatabase(StorageError):
+    """A file or schema with no tables yet was opened read-only."""
+
+    code = "needs_migration"
+
+    def __init__(self, place: str) -> None:
+        super().__init__(f"{place}: this database is empty; {_ADVICE[self.code]}")
+
+
+def is_absent(error: StorageError) -> bool:
+    """Whether a read-only open failed because nobody has made the store, on either database."""
+    return isinstance(error, EmptyDatabase) or isinstance(error.__cause__, FileNotFoundError)
+
+
 def code_of_errno(number: int | None, default: str = "io_error") -> str:
     return _CODE_OF_ERRNO.get(number or 0, default)
 

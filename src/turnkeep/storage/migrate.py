@@ -16,7 +16,7 @@ import msgspec
 from turnkeep.model.errors import TurnkeepError
 from turnkeep.storage import faults
 from turnkeep.storage.database import Database, Source, Transaction, with_faults
-from turnkeep.storage.failures import failure, from_os_error
+from turnkeep.storage.failures import EmptyDatabase, failure, from_os_error
 
 Phase = Literal["checking", "waiting_for_lock", "migrating", "committing", "ready", "failed"]
 LEDGER = "turnkeep_migrations"
@@ -84,7 +84,9 @@ def bring_up_to_date(db: Database, report: Callable[[Progress], None]) -> None:
     """Apply all pending migrations or none. An up-to-date store is only read."""
     pending = pending_migrations(db, db)
     if pending and db.settings.read_only:
-        raise failure("needs_migration", db.label, "this store is empty or from an earlier release")
+        if pending == known_migrations(db.dialect):
+            raise EmptyDatabase(db.label)
+        raise failure("needs_migration", db.label, "this store is from an earlier release")
     db.prepare()
     if not pending:
         return

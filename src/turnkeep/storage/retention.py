@@ -12,8 +12,9 @@ from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS, note_mark
 
 _LOGS_A_QUERY = 500
 # What a session gets just by being opened.
-_TRIVIAL_RECORDS = ("snapshot", filtering.NOTICE)
-_TRIVIAL_MARK = note_mark("turnkeep.preferences")
+SNAPSHOT, CHOICES_NOTE = "project_snapshot", "turnkeep.preferences"
+_TRIVIAL_RECORDS = (SNAPSHOT, filtering.NOTICE)
+_TRIVIAL_MARK = note_mark(CHOICES_NOTE)
 
 
 class Standing(NamedTuple):

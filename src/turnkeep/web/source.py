@@ -4,6 +4,7 @@ import threading
 
 import turnkeep
 from turnkeep import StorageError, Store
+from turnkeep.storage.failures import is_absent
 from turnkeep.storage.target import Target
 
 
@@ -29,7 +30,7 @@ class StoreSource:
         try:
             return turnkeep.open(self._target, namespace=self._namespace, read_only=True)
         except StorageError as error:
-            if isinstance(error.__cause__, FileNotFoundError):
+            if is_absent(error):
                 return None
             raise
 

@@ -242,3 +242,8 @@ def test_a_message_with_a_huge_vocabulary_is_indexed(store, session):
     )
     [hit] = store.search("needle")
     assert len(hit.snippet) < 250 and index_rows(store) == 1
+
+
+def test_a_session_filter_of_the_wrong_type_is_refused(store):
+    with pytest.raises(InvalidInput):
+        store.search("word", session=5)

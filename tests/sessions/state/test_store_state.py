@@ -116,3 +116,11 @@ def test_redaction_reaches_all_state_and_leaves_it_usable(store, session):
         *(replayed, store.workflows.get("r")),
     ]
     assert [each for each in found if secret in repr(each) or "use " not in repr(each)] == []
+
+
+def test_a_folder_that_moves_up_is_relinked_once(store, tmp_path):
+    nested = [tmp_path.joinpath(*["a"] * depth) for depth in range(8)]
+    for depth in range(7, 0, -1):
+        store.create(str(depth), directory=nested[depth]).close()
+    assert store.relink(nested[1], nested[0]) == 7
+    assert [store.read(str(depth)).info().directory for depth in range(1, 8)] == list(map(str, nested[:7]))

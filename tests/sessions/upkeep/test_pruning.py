@@ -163,3 +163,9 @@ def test_the_words_of_a_pruned_session_leave_the_index_too():
         store.prune(trash=NOW)
         index = b"".join(block for (block,) in store._db.query("SELECT block FROM search_index_data"))
         assert b"kept" in index and b"zanzibar" not in index
+
+
+def test_a_snapshot_of_the_project_is_no_content(store, tmp_path):
+    with store.create("opened", directory=tmp_path) as session:
+        session.project.capture()
+    assert reasons(store.prune(empty=NOW)) == {"opened": "empty"}

@@ -42,8 +42,9 @@ class Search:
     def __init__(self, scope: Scope, query: str, filters: Filters) -> None:
         if filters.role is not None and filters.role not in _ROLES:
             raise InvalidInput(f"role is one of {', '.join(_ROLES)}, not {filters.role!r:.40}")
-        if not isinstance(filters.tool, str | None):
-            raise InvalidInput(f"tool is a tool's name, not a {type(filters.tool).__name__}")
+        for name, value in (("tool", filters.tool), ("session", filters.session)):
+            if not isinstance(value, str | None):
+                raise InvalidInput(f"{name} is given as text, not as a {type(value).__name__}")
         self._scope, self._db, self._namespace = scope, scope.db, scope.namespace
         self._query, self._filters = Query(query), filters
         self._since = _milliseconds(filters.since, "since", -(2**63))
@@ -58,7 +59,7 @@ class Search:
         if not self._query.terms or self._since >= self._until:
             return []
         indexing.catch_up_if_possible(self._db, self._namespace)
-        pool = max(RANKED_MATCHES, limit) if limit else None
+        pool = min(max(RANKED_MATCHES, limit), MAX_NUMBER) if limit else None
         # In this order, a message that another process indexes meanwhile is seen at least once.
         found = {position(one.log, one.document.number): one for one in islice(self._unindexed(), pool)}
         found |= {position(one.log, one.document.number): one for one in islice(self._indexed(), pool)}

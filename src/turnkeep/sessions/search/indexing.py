@@ -33,6 +33,11 @@ def backlog(db: Database, namespace: str) -> Iterator[Backlog]:
         after = page[-1].log
 
 
+def waiting(db: Database, namespace: str) -> int:
+    """How many entries a search has to read through, unless it can index them."""
+    return sum(max(pending.head - pending.indexed, 0) for pending in backlog(db, namespace))
+
+
 def steps(after: int, last: int) -> Iterator[Span]:
     """Those entries, in spans of a bounded length."""
     for first in range(after + 1, last + 1, _ENTRIES_A_STEP):

@@ -12,8 +12,8 @@ from turnkeep.sessions.state import access, at_exit, checks
 from turnkeep.sessions.view import View, noted
 from turnkeep.sessions.writer import Writer
 from turnkeep.storage.database import Transaction
+from turnkeep.storage.retention import CHOICES_NOTE as CHOICES_NOTE
 
-CHOICES_NOTE = "turnkeep.preferences"
 PREFERENCE = "preference"
 WINDOW_SECONDS = 0.25
 

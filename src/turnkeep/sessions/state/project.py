@@ -14,8 +14,7 @@ from turnkeep.sessions.state import access, checks, details, git
 from turnkeep.sessions.view import View, typed
 from turnkeep.sessions.writer import Writer
 from turnkeep.storage.database import Transaction
-
-SNAPSHOT = "project_snapshot"
+from turnkeep.storage.retention import SNAPSHOT
 
 
 class Project:

@@ -154,9 +154,6 @@ class Examination:
             yield self._mendable(
                 "links", message, partial(inspection.set_columns, log=row.log, columns=columns)
             )
-        if self.info and self.info.parent and not catalog.find(source, row.namespace, self.info.parent):
-            message = f"its parent session {self.info.parent!r} is not in the store"
-            yield warning("links", message, self.info.id)
 
     def _wrong_columns(self, state: State, last: int) -> dict[str, int]:
         right = {"head": last, "context_start": self._log.context_start(last)}

@@ -19,8 +19,8 @@ from turnkeep.storage.records import NAMESPACE_ITSELF
 OnProgress = Callable[[int, int], None]
 
 _LOGS_A_PAGE = 500
-# Counters and locks, which mean something only in their own database.
-_LOCAL_KINDS = ("changes", "prompt_lock", history.RECEIVED)
+# Counters, locks and dates, which mean something only in their own database.
+_LOCAL_KINDS = ("changes", "prompt_lock", "retention", history.RECEIVED)
 
 
 class Skipped(NamedTuple):

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from turnkeep import SearchHit
 from turnkeep.sessions.search.finding import Filters, Search
-from turnkeep.sessions.search.indexing import backlog
+from turnkeep.sessions.search.indexing import waiting
 from turnkeep.web.pages.transcript import message_url
 from turnkeep.web.periods import PERIODS, chosen_start
 from turnkeep.web.visit import Visit
@@ -32,12 +32,11 @@ def page(visit: Visit) -> Response:
     )
     scope = visit.store._scope
     hits = Search(scope, visit.get("q") or "", filters).run(end + 1)
-    unindexed = sum(pending.head - pending.indexed for pending in backlog(scope.db, scope.namespace))
     return visit.page(
         "search.html",
         projects=visit.projects(),
         roles=_ROLES,
-        index_is_behind=unindexed > _NOTICEABLE_BACKLOG,
+        index_is_behind=waiting(scope.db, scope.namespace) > _NOTICEABLE_BACKLOG,
         periods=PERIODS,
         hits=[
             (hit, message_url(visit, hit.session_id, hit.message_id), list(_marked(hit)))
