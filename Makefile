@@ -1,18 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pinned.txt
-COMPILE := $(BIN)/python -m compileall -q src tests
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements/pinned.txt
 
-.PHONY: demo test lint torture bench pin
+# Modules are compiled as they are first used, which halves the installation. Child processes need that cache.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test lint torture bench pin
+
+install: $(VENV)/.dev
 
 demo: $(VENV)/.core
 	$(BIN)/turnkeep demo
 
-# Tests start many processes. Compiling first spares each that work where Python may not write bytecode.
 test: $(VENV)/.dev
-	$(COMPILE)
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -21,11 +23,9 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 torture: $(VENV)/.dev
-	$(COMPILE)
 	TURNKEEP_TORTURE=full $(BIN)/pytest -q -s tests/torture tests/postgres/test_chaos.py $(ARGS)
 
 bench: $(VENV)/.dev
-	$(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pin: $(VENV)/.dev
@@ -36,6 +36,7 @@ $(VENV)/.core: pyproject.toml requirements/pinned.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "turnkeep needs Python 3.11 or later; set PYTHON")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core requirements/dev.txt
