@@ -213,10 +213,14 @@ class Store(StoreState, Upkeep):
         id = checked_id(id, "a session id")
         return SessionLog(self._scope, id, name, None, lambda: self._leasing.resume(id).close())
 
-    def find_entries(self, name: str, key: str = "") -> dict[str, Any]:
-        """That entry of each session that has it, by session id, the last written session first."""
+    def find_entries(self, name: str, key: str = "", *, parent: str | None = None) -> dict[str, Any]:
+        """That entry of each session that has it, by session id, the last written session first.
+
+        It looks at every session of the namespace, or with `parent` only at that one's subagents.
+        """
+        parent = None if parent is None else checked_id(parent, "a session id")
         return record_lookup.of_every_session(
-            self._db, self._scope.namespace, kind_of(name), checked_key(key)
+            self._db, self._scope.namespace, kind_of(name), checked_key(key), parent
         )
 
     def fork(

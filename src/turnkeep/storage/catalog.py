@@ -234,17 +234,19 @@ def page(
     for clause, values in details.conditions(folder, metadata):
         clauses.append(clause)
         params += values
+    time = "updated_at"
     if equal_to.get("parent_id"):
         clauses.append("parent_id <> ''")  # lets the partial index serve
+        time = "updated_at + 0"  # or SQLite walks all sessions by time instead, to spare a sort
     elif not subagents:
         clauses.append("parent_id = ''")
     for column, wanted in (("archived_at", archived), ("deleted_at", deleted)):
         if wanted is not None:
             clauses.append(f"{column} {'>' if wanted else '='} 0")
     if after is not None:
-        clauses.append("(updated_at, log) < (?, ?)")
+        clauses.append(f"({time}, log) < (?, ?)")
         params += _parse_cursor(after)
-    sql = f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY updated_at DESC, log DESC LIMIT ?"
+    sql = f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY {time} DESC, log DESC LIMIT ?"
     return _infos(source, source.query(sql, *params, min(limit or MAX_NUMBER, MAX_NUMBER)))
 
 

@@ -14,9 +14,10 @@ def of_repository(source: Source, namespace: str, identity: str) -> dict[str, in
     if not (remote or birth):
         return {}
     rows = source.query(
-        "SELECT directory, count(*) FROM sessions WHERE namespace = ?"
+        # As an expression, or SQLite reads the rows in the order of their directories, all over the file.
+        "SELECT directory || '', count(*) FROM sessions WHERE namespace = ?"
         " AND (repository LIKE ? OR repository LIKE ?) AND listed = 1 AND parent_id = ''"
-        " AND deleted_at = 0 AND archived_at = 0 GROUP BY directory ORDER BY 2 DESC, 1",
+        " AND deleted_at = 0 AND archived_at = 0 GROUP BY 1 ORDER BY 2 DESC, 1",
         *(namespace, f"{remote or '-'}:%", f"%:{birth or '-'}"),
     )
     return {from_column(directory): count for directory, count in rows}

@@ -52,8 +52,8 @@ def family(source: Source, namespace: str, id: str) -> list[int]:
     """The logs of a session and of its subagents at any depth."""
     rows = source.query(
         "WITH RECURSIVE kin(log, id) AS (SELECT log, id FROM sessions WHERE namespace = ? AND id = ?"
-        " UNION SELECT s.log, s.id FROM kin JOIN sessions s"
-        " ON s.namespace = ? AND s.parent_id = kin.id AND s.parent_id <> '')"
+        " UNION SELECT s.log, s.id FROM kin CROSS JOIN sessions s"  # or SQLite reads every subagent
+        " WHERE s.namespace = ? AND s.parent_id = kin.id AND s.parent_id <> '')"
         " SELECT log FROM kin ORDER BY log",
         *(namespace, to_column(id), namespace),
     )

@@ -25,6 +25,18 @@ def projects(source: Source, namespace: str) -> list[Project]:
     return [Project(from_column(directory), int(count)) for directory, count in rows]
 
 
+def forks(source: Source, namespace: str) -> dict[str, list[int]]:
+    """The logs of the forks that a list shows, newest first, by the id of the session that they came from."""
+    sql = (
+        "SELECT forked_from, log FROM sessions WHERE namespace = ? AND forked_from <> '' AND listed = 1"
+        " AND parent_id = '' AND archived_at = 0 AND deleted_at = 0 ORDER BY updated_at DESC, log DESC"
+    )
+    found: dict[str, list[int]] = {}
+    for origin, log in source.query(sql, namespace):
+        found.setdefault(from_column(origin), []).append(log)
+    return found
+
+
 def durations(source: Source, log: int, keys: list[str]) -> dict[str, float]:
     """Seconds, for those of the calls that this session measured."""
     found: dict[str, float] = {}

@@ -40,13 +40,19 @@ class SessionRecords:
         return _decoded(rows[::-1])
 
 
-def of_every_session(source: Source, namespace: str, kind: str, key: str) -> dict[str, Any]:
-    """One record's value by session id, the last written session first."""
+def of_every_session(
+    source: Source, namespace: str, kind: str, key: str, parent: str | None
+) -> dict[str, Any]:
+    """One record's value by session id, the last written session first. `parent` keeps to its subagents."""
+    only, params = (
+        ("", []) if parent is None else ("AND parent_id = ? AND parent_id <> ''", [to_column(parent)])
+    )
     rows = source.query(
         "SELECT sessions.id, records.data FROM sessions CROSS JOIN records WHERE sessions.namespace = ?"
         " AND sessions.deleted_at = 0 AND records.log = sessions.log AND records.namespace = ?"
-        " AND records.kind = ? AND records.key = ? ORDER BY sessions.updated_at DESC",
-        *(namespace, namespace, to_column(kind), to_column(key)),
+        f" AND records.kind = ? AND records.key = ? {only}"
+        " ORDER BY sessions.updated_at + 0 DESC, sessions.log DESC",
+        *(namespace, namespace, to_column(kind), to_column(key), *params),
     )
     return _decoded(rows)
 

@@ -92,8 +92,7 @@ class TurnkeepSessionStore(SessionStore):
         return list(found.values())
 
     async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
-        found = await off_loop(lambda: self._store.find_entries(_NAME, _subpath_key(key)))
-        return sorted(found.values())
+        return sorted((await off_loop(lambda: self._subagents(key))).values())
 
     async def delete(self, key: SessionKey) -> None:
         """Destroy the transcript for good; with a main one, its subagents' too."""
@@ -102,9 +101,8 @@ class TurnkeepSessionStore(SessionStore):
     def _locate(self, key: SessionKey) -> tuple[SessionLog, str, dict[str, Any] | None]:
         """The log, version and head. The SDK's id is the session's, unless another project has taken it."""
         owner = _owner(key)
-        readable = "/".join(filter(None, owner[1:]))[:_LONGEST_READABLE_ID]
         free = None
-        for id in (readable, f"{readable}~{digest(*owner)}"):
+        for id in _possible_ids(owner):
             log = self._log(id)
             version, head = log.version(), log.get(_HEAD).get(_HEAD)
             if head and head["owner"] == digest(*owner):
@@ -112,8 +110,17 @@ class TurnkeepSessionStore(SessionStore):
             if free is None and not version:
                 free = log
         if free is None:
-            raise InvalidState(f"session {readable!r} belongs to something else; use another session id")
+            raise InvalidState(f"session {owner[1]!r} belongs to something else; use another session id")
         return free, "", None
+
+    def _subagents(self, key: SessionKey | SessionListSubkeysKey) -> dict[str, str]:
+        """The subpath of each, by session id."""
+        main = _owner({"project_key": key["project_key"], "session_id": key["session_id"]})
+        return {
+            id: subpath
+            for parent in _possible_ids(main)
+            for id, subpath in self._store.find_entries(_NAME, _subpath_key(key), parent=parent).items()
+        }
 
     def _append(self, key: SessionKey, lines: list[Any]) -> None:
         log, version, head = self._locate(key)
@@ -186,7 +193,7 @@ class TurnkeepSessionStore(SessionStore):
 
     def _delete(self, key: SessionKey) -> None:
         log, _, head = self._locate(key)
-        children = [] if key.get("subpath") else self._store.find_entries(_NAME, _subpath_key(key))
+        children = [] if key.get("subpath") else self._subagents(key)
         for id in [*children, *([log.id] if head else [])]:
             destroy(self._store, id)
 
@@ -200,6 +207,11 @@ def _owner(key: SessionKey) -> tuple[str, str, str]:
     if len(owner) != 3 or not all(isinstance(part, str) for part in owner) or not owner[1]:
         raise InvalidInput(f"a key has a project_key, a session_id and perhaps a subpath, not {key!r:.120}")
     return owner
+
+
+def _possible_ids(owner: tuple[str, str, str]) -> tuple[str, str]:
+    readable = "/".join(filter(None, owner[1:]))[:_LONGEST_READABLE_ID]
+    return readable, f"{readable}~{digest(*owner)}"
 
 
 def _summary_key(project_key: str) -> str:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from turnkeep import Branch, Message, SessionInfo, SessionNotFound, SessionReader
 from turnkeep.model.entries import number_of
 from turnkeep.model.text import one_line
+from turnkeep.storage import catalog, overview
 from turnkeep.web.pages.transcript import message_url
 from turnkeep.web.visit import Visit
 
@@ -61,6 +62,7 @@ class _Family:
     def __init__(self, visit: Visit) -> None:
         self._visit = visit
         self._drawn: set[str] = set()
+        self._forks = overview.forks(visit.store._db, visit.store._scope.namespace)  # one pass for all nodes
 
     def node(self, info: SessionInfo, depth: int, line: set[str]) -> Node:
         """`line` names the sessions that must be reached, however many others there are."""
@@ -80,7 +82,9 @@ class _Family:
         active, *earlier = reader.branches()
         node.children = [self._branch(reader, branch) for branch in earlier]
         relatives = visit.store.sessions(limit=0, parent=info.id)
-        relatives += visit.store.sessions(limit=0, forked_from=info.id)
+        relatives += filter(
+            None, (catalog.info_of(visit.store._db, log) for log in self._forks.get(info.id, ()))
+        )
         for relative in reversed(relatives):
             if relative.id not in self._drawn:
                 node.children.append(self.node(relative, depth + 1, line))
