@@ -1,4 +1,5 @@
 import asyncio
+import concurrent.futures
 import threading
 
 import pytest
@@ -128,3 +129,47 @@ def test_waiting_for_a_busy_session_can_be_cancelled_or_can_succeed(store, sessi
         return (await waiting).id
 
     assert asyncio.run(main()) == "s"
+
+
+def test_waiting_for_a_call_that_another_task_runs_can_be_cancelled_or_can_succeed(store, session):
+    session.add_user("go")
+    [call] = ask_for_tools(session, "slow")
+    session.close()
+
+    async def main():
+        async with aio.Store(store).resume("s") as twin:
+            started, finish = asyncio.Event(), asyncio.Event()
+
+            async def slow():
+                started.set()
+                await finish.wait()
+                return "done"
+
+            runner = asyncio.create_task(twin.run_tool(call, slow))
+            await started.wait()
+            impatient, patient = (asyncio.create_task(twin.run_tool(call, lambda: "again")) for _ in range(2))
+            await asyncio.sleep(0)
+            impatient.cancel()
+            await asyncio.wait([impatient], timeout=30)
+            was_cancelled = impatient.cancelled()
+            finish.set()
+            return was_cancelled, (await runner).output, (await patient).output
+
+    assert asyncio.run(main()) == (True, "done", "done")
+
+
+@pytest.mark.parametrize("error", [StopIteration, concurrent.futures.CancelledError])
+def test_an_exception_that_asyncio_treats_specially_is_an_error_result_too(store, session, error):
+    session.add_user("go")
+    [call] = ask_for_tools(session, "find")
+    session.close()
+
+    def find():
+        raise error
+
+    async def main():
+        async with aio.Store(store).resume("s") as twin:
+            return await asyncio.wait_for(twin.run_tool(call, find), 30)
+
+    result = asyncio.run(main())
+    assert result.is_error and error.__name__ in result.text

@@ -186,9 +186,19 @@ def test_the_sync_run_tool_refuses_a_coroutine_function(session, call):
     async def tool(amount):
         return amount
 
-    with pytest.raises(turnkeep.InvalidInput, match="aio"):
-        session.run_tool(call, tool)
+    class Tool:
+        async def __call__(self, amount):
+            return amount
+
+    for fn in (tool, Tool()):
+        with pytest.raises(turnkeep.InvalidInput, match="aio"):
+            session.run_tool(call, fn)
     assert call.status == "pending"
+
+
+def test_a_tool_that_runs_its_own_call_gets_an_error_and_no_deadlock(session, call):
+    result = session.run_tool(call, lambda amount: session.run_tool(call, never))
+    assert result.is_error and "wait for itself" in result.text
 
 
 def test_a_providers_id_is_not_a_key(session, call):

@@ -15,7 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 S = TypeVar("S")
 
-_WAIT_STEP = 0.1
+WAIT_STEP = 0.1
 
 
 @functools.cache
@@ -62,7 +62,7 @@ async def once_free(attempt: Callable[[], Awaitable[T]], wait: float) -> T:
         except SessionBusy:
             if (left := deadline - time.monotonic()) <= 0:
                 raise
-        await asyncio.sleep(min(_WAIT_STEP, left))
+        await asyncio.sleep(min(WAIT_STEP, left))
 
 
 class Twin(Generic[S]):

@@ -1,13 +1,14 @@
 """Sessions and replies for asyncio."""
 
 import asyncio
+import concurrent.futures
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop
+from turnkeep.aio.bridge import WAIT_STEP, Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.state import ReadableState
@@ -155,11 +156,13 @@ class Session(_Reading[session.Session]):
         """
         key, journal = key_of(call), self.sync._journal
 
-        def give_back(claimed: ToolCall | ToolResult) -> None:
+        def give_back(claimed: ToolCall | ToolResult | None) -> None:
             if isinstance(claimed, ToolCall):
                 journal.abandon(key)
 
-        claimed = await self._run(lambda: journal.claim(key, fn, rerun), give_back)
+        claimed = None
+        while claimed is None:  # in steps, so that waiting for another task's run can be cancelled
+            claimed = await self._run(lambda: journal.claim(key, fn, rerun, timeout=WAIT_STEP), give_back)
         if isinstance(claimed, ToolResult):
             return claimed
         try:
@@ -185,7 +188,15 @@ class Session(_Reading[session.Session]):
 async def _called(fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     if inspect.iscoroutinefunction(fn):
         return await fn(**arguments)
-    output = await asyncio.to_thread(functools.partial(fn, **arguments))
+
+    def call() -> Any:
+        try:
+            return fn(**arguments)
+        except (StopIteration, concurrent.futures.CancelledError) as error:
+            # asyncio would never deliver the first, and would take the second for the task's own.
+            raise RuntimeError(f"the function raised {type(error).__name__}") from error
+
+    output = await asyncio.to_thread(call)
     return await output if inspect.isawaitable(output) else output
 
 

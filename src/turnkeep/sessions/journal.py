@@ -19,17 +19,19 @@ class Journal:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._changed = threading.Condition(writer.lock)
-        self._claimed: set[str] = set()  # calls inside run_tool, which other threads can wait for
+        # Calls inside run_tool, which others can wait for, and the thread that runs each, if one does.
+        self._claimed: dict[str, int | None] = {}
         self._unsaved: dict[str, tuple[object, bool]] = {}
 
     def run(self, key: str, fn: Callable[..., Any], rerun: bool) -> ToolResult:
         import inspect
 
-        if inspect.iscoroutinefunction(fn):
+        if callable(fn) and any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__))):
             raise InvalidInput(_SYNC_ONLY)
-        claimed = self.claim(key, fn, rerun)
+        claimed = self.claim(key, fn, rerun, thread=threading.get_ident())
         if isinstance(claimed, ToolResult):
             return claimed
+        assert claimed is not None
         try:
             output = fn(**claimed.arguments)
         except Exception as error:
@@ -43,19 +45,27 @@ class Journal:
             raise InvalidInput(_SYNC_ONLY)
         return self.complete(key, output, False)
 
-    def claim(self, key: str, fn: object, rerun: bool) -> ToolCall | ToolResult:
-        """Start the call for `run_tool`, or return the result that it already has."""
+    def claim(
+        self, key: str, fn: object, rerun: bool, *, thread: int | None = None, timeout: float | None = None
+    ) -> ToolCall | ToolResult | None:
+        """Start the call for `run_tool`, or return the result that it already has.
+
+        None means that someone else was still running it after `timeout` seconds.
+        """
         if not callable(fn):
             raise InvalidInput(f"run_tool needs a function to call, not a {type(fn).__name__}")
         with self._changed:
-            self._changed.wait_for(lambda: key not in self._claimed)
+            if thread is not None and self._claimed.get(key) == thread:
+                raise InvalidState(f"call {key} would wait for itself; call run_tool once, outside the tool")
+            if not self._changed.wait_for(lambda: key not in self._claimed, timeout):
+                return None
             if key in self._unsaved:
                 return self.complete(key, *self._unsaved[key])
             found = locate(self._writer, key)
             if found.result is not None:
                 return found.result
             self._start(found, rerun)
-            self._claimed.add(key)
+            self._claimed[key] = thread
             return found.call
 
     def complete(self, key: str, output: object, is_error: bool) -> ToolResult:
@@ -81,7 +91,7 @@ class Journal:
                 )
 
     def _let_go(self, key: str) -> None:
-        self._claimed.discard(key)
+        self._claimed.pop(key, None)
         self._writer.running.discard(key)
         self._changed.notify_all()
 
