@@ -152,3 +152,27 @@ def test_appended_reasoning_is_left_out_once_the_session_changes_what_came_befor
         session.evict(first.id)
     history = session.history("anthropic", model="claude-opus-5-5", turns=2 if act == "window" else None)
     assert rules(history) == ["stale_reasoning"]
+
+
+def test_a_fork_keeps_the_safer_form_of_what_it_shares_and_sends_the_rest_in_full(session):
+    session.add_user("One.")
+    record(session, session.history("anthropic"), Reply("So.", thinking="Rejected."))
+    second = session.add_user("Two.")
+    for _ in range(3):
+        turn(session, "More.")
+    record(session, session.history("anthropic").safer(), Reply("Fine."))
+    assert session.fork().fork().history("anthropic").request == session.history("anthropic").request
+
+    fork = session.fork(before=second.id, input="Another way.")
+    assert fork.history("anthropic").divergence is None
+    record(fork, fork.history("anthropic"), Reply("So.", thinking="Fresh."))
+    text = str(fork.history("anthropic").messages)
+    assert "Fresh." in text and "Rejected." not in text
+
+
+def test_a_fork_keeps_the_stand_in_signatures_that_were_sent(session):
+    session.add_user("Go.")
+    session.finish_tool(ask_for_tools(session, "read")[0], "read")
+    record(session, session.history("gemini"), Reply("Done."))
+    session.add_user("Next.")
+    assert session.fork().history("gemini").request == session.history("gemini").request

@@ -35,6 +35,12 @@ class SentRequest(Struct, array_like=True, frozen=True):
     media: bytes = b""  # of the repairs made for media limits
     live_from: int = 0
 
+    def inherited(self, base: int) -> "SentRequest":
+        """For a fork that shares the entries up to `base`: how they are rendered, and nothing to compare."""
+        first, second, third = (min(covered, base + 1) for covered in self.safety)
+        safety, live_from = (first, second, third), min(self.live_from, base + 1)
+        return SentRequest(self.format, "", b"", b"", b"", base, safety=safety, live_from=live_from)
+
 
 class Divergence(Struct, frozen=True):
     """Where a request first departs from the last one sent, and why.
@@ -53,6 +59,8 @@ class Divergence(Struct, frozen=True):
 
 
 def divergence(last: SentRequest, now: SentRequest, context: Context) -> Divergence | None:
+    if not last.messages:
+        return None
     for field in ("format", "model", "tools", "system"):
         if getattr(last, field) != getattr(now, field):
             return Divergence(field, field)

@@ -7,9 +7,10 @@ from turnkeep.history.pairing import Pairing
 from turnkeep.model.entries import CallUpdate, Entry, message_id, now_ms, number_of
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message
+from turnkeep.providers import SentRequest
 from turnkeep.sessions.branching import active_prompt
 from turnkeep.sessions.state import budget
-from turnkeep.sessions.view import View
+from turnkeep.sessions.view import LAST_REQUEST, View
 from turnkeep.storage import appending, catalog, codec, leases
 from turnkeep.storage.catalog import NewSession
 from turnkeep.storage.database import Conflict, Transaction
@@ -64,6 +65,8 @@ class ForkPlan:
         owner = parent.log.pieces(base, base)[0].log if base else None
         log = catalog.insert(tx, namespace, new, parent_log=owner, base=base)
         catalog.inherit(tx, source.state.log, log, budget.SPENT)
+        if sent := source.last_sent(tx):
+            Records(namespace, log, LAST_REQUEST, SentRequest).put(tx, "", sent.inherited(base))
 
         # The parent may be running these calls, or may run them later.
         entries: list[Entry] = [CallUpdate("", "unknown", now_ms())]

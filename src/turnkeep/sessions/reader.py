@@ -7,15 +7,13 @@ from turnkeep import providers
 from turnkeep.model.errors import StorageError
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message, ToolCall
-from turnkeep.providers import History, HistoryOptions, SentRequest
+from turnkeep.providers import History, HistoryOptions
 from turnkeep.sessions import branching, calls, paging
 from turnkeep.sessions.branching import Branch
 from turnkeep.sessions.files.handles import FileHistory
-from turnkeep.sessions.reply import LAST_REQUEST
 from turnkeep.sessions.state import details
 from turnkeep.sessions.state.faces import ReadableState
 from turnkeep.sessions.view import View
-from turnkeep.storage.codec import Damaged
 
 
 class SessionReader(ReadableState):
@@ -40,17 +38,11 @@ class SessionReader(ReadableState):
             try:
                 # What is loaded may have been redacted by another process since.
                 view.refresh() if view.is_loaded else view.sync()
-                return providers.build_history(view.context(), format, last_sent=self._last_sent, **options)
+                return providers.build_history(view.context(), format, last_sent=view.last_sent, **options)
             except StorageError as error:
                 if not getattr(options.get("restore"), "fail_soft", False):
                     raise
                 return providers.empty_history(error, format, **options)
-
-    def _last_sent(self) -> SentRequest | None:
-        try:
-            return self._view.records(LAST_REQUEST, SentRequest).get(self._view.db)
-        except Damaged:
-            return None  # only a comparison is lost, and the next request replaces the record
 
     def context(self) -> list[Message]:
         """The messages that a model would see, any summary first, with no repair."""

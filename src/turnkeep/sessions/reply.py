@@ -15,12 +15,12 @@ from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded, Tur
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
 from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
 from turnkeep.providers import History, SentRequest
+from turnkeep.sessions.view import LAST_REQUEST
 from turnkeep.sessions.writer import Writer, steps
 from turnkeep.storage import codec, streams
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.filtering import Filter
 
-LAST_REQUEST = "last_request"
 _WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
 
 

@@ -13,6 +13,7 @@ from turnkeep.history.conversation import Conversation
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
 from turnkeep.model.errors import NotFound, SessionNotFound
 from turnkeep.model.messages import Message, ToolCall
+from turnkeep.providers import SentRequest
 from turnkeep.storage import catalog, leases, streams
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Damaged
@@ -22,6 +23,8 @@ from turnkeep.storage.log import Log, Run, Span, clip, contains, note_mark
 from turnkeep.storage.records import Records
 
 T = TypeVar("T")
+
+LAST_REQUEST = "last_request"
 
 
 class Scope(NamedTuple):
@@ -54,6 +57,12 @@ class View:
 
     def records(self, kind: str, type: type[T]) -> Records[T]:
         return Records(self.scope.namespace, self.state.log, kind, type)
+
+    def last_sent(self, source: Source | None = None) -> SentRequest | None:
+        try:
+            return self.records(LAST_REQUEST, SentRequest).get(source or self.db)
+        except Damaged:
+            return None  # only a comparison is lost, and the next request replaces the record
 
     @property
     def is_loaded(self) -> bool:
