@@ -266,6 +266,7 @@ def test_an_unknown_format_lists_the_known_ones():
         {"turns": 0},
         {"context_tokens": "many"},
         {"system": 5},
+        {"system": [{"type": "text", "txt": "Be kind."}]},
         {"tools": ["read"]},
         {"tools": [{"description": "nameless"}]},
         {"quirks": {"novel": 1}},
@@ -290,6 +291,33 @@ def test_system_and_tools_are_taken_in_the_targets_shape_or_any_other(target):
     assert "Be kind." in json.dumps(expected) and "Read a file." in json.dumps(expected)
     for source in FORMATS:
         assert fields(target, system="Be kind.", tools=fields(source, tools=TOOLS)[1])[0] == expected
+
+
+@pytest.mark.parametrize("target", FORMATS)
+@pytest.mark.parametrize(
+    "message", [{"role": "system", "content": "Be kind."}, {"parts": [{"text": "Be kind."}]}]
+)
+def test_a_system_prompt_given_as_messages_is_not_lost(target, message):
+    request = render(target, user("Hi"), system=[message]).request
+    judge(request, target)
+    assert "Be kind." in json.dumps(request)
+
+
+def test_geminis_own_schema_becomes_json_schema_for_others():
+    paths = {"type": "ARRAY", "min_items": 1, "items": {"type": "STRING", "nullable": True}}
+    schema = {"type": "OBJECT", "properties": {"file_paths": paths}, "required": ["file_paths"]}
+    tools = [{"function_declarations": [{"name": "read", "parameters": schema}]}]
+    assert render("gemini", user("Hi"), tools=tools).request["config"]["tools"] == tools
+    assert render("anthropic", user("Hi"), tools=tools).request["tools"][0]["input_schema"] == {
+        "type": "object",
+        "properties": {"file_paths": {"type": "array", "minItems": 1, "items": {"type": ["string", "null"]}}},
+        "required": ["file_paths"],
+    }
+
+
+@pytest.mark.parametrize("target", FORMATS)
+def test_a_window_that_keeps_nothing_still_gives_a_valid_request(target):
+    assert violations(render(target, user(""), text_only=True).request, target) == []
 
 
 def test_the_targets_own_system_blocks_and_built_in_tools_pass_unchanged():

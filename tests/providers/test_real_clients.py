@@ -200,3 +200,15 @@ def test_the_server_rejects_an_illegal_history():
     with ModelServer([Reply("Unused.")]) as server:
         body = {"model": "m", "messages": [{"role": "tool", "tool_call_id": "a", "content": "x"}]}
         assert httpx.post(f"{server.url}/v1/chat/completions", json=body, trust_env=False).status_code == 400
+
+
+def test_the_nulls_of_a_dumped_response_are_stored_and_not_sent(session):
+    session.add_user("Go.")
+    with ModelServer([ASKS]) as server, server.client("openai-responses") as client:
+        response = send(client, session.history("openai-responses", model="model"), False)
+    dumped = [item.model_dump() for item in response.output]
+    session.append(dumped, format="openai-responses")
+    history = session.history("openai-responses")
+    assert session.items("openai-responses")[1:] == dumped
+    assert history.messages[1:5] == [item.model_dump(exclude_none=True) for item in response.output]
+    assert "null_fields" in [repair.rule for repair in history.repairs]

@@ -42,7 +42,33 @@ def _function(spec: Any) -> Function:
         schema = spec["inputSchema"].get("json", spec["inputSchema"])
     if schema is not None and type(schema) is not dict:
         raise InvalidInput(f"the parameters of the tool {spec['name']} must be a JSON Schema object")
+    if schema and str(schema.get("type")).isupper():
+        schema = _as_json_schema(schema)
     return Function(spec["name"], spec.get("description"), schema or {"type": "object", "properties": {}})
+
+
+def _as_json_schema(schema: Any) -> Any:
+    """Gemini's own `Schema` has its types in capitals, and may have its keywords in snake case."""
+    if type(schema) is list:
+        return [_as_json_schema(one) for one in schema]
+    if type(schema) is not dict:
+        return schema
+    converted: Json = {}
+    for given, value in schema.items():
+        first, *rest = given.split("_")
+        key = first + "".join(map(str.title, rest))
+        if value is None or key in ("nullable", "propertyOrdering"):
+            continue
+        if key == "type" and type(value) is str:
+            value = [value.lower(), "null"] if schema.get("nullable") else value.lower()
+        elif key in ("items", "anyOf", "additionalProperties"):
+            value = _as_json_schema(value)
+        elif key in ("properties", "defs") and type(value) is dict:
+            value = {name: _as_json_schema(one) for name, one in value.items()}
+        elif key == "ref" and type(value) is str:
+            value = value.replace("#/defs/", "#/$defs/")
+        converted[f"${key}" if key in ("defs", "ref") else key] = value
+    return converted
 
 
 def system_blocks(system: Any) -> str | list[Json]:
@@ -50,13 +76,29 @@ def system_blocks(system: Any) -> str | list[Json]:
     if type(system) is str:
         return system if system.strip() else []
     if type(system) is dict:
-        return system_blocks(system.get("parts") or system.get("content") or [system])
+        return system_blocks(_content_of(system) if _is_message(system) else [system])
     if type(system) is not list or not all(type(block) in (str, dict) for block in system):
         raise InvalidInput(f"system must be a string or a list of text blocks, not {system!r:.60}")
-    blocks = [{"text": block} if type(block) is str else block for block in system]
-    if not all(type(block.get("text", "")) is str for block in blocks):
-        raise InvalidInput("the text of each system block must be a string")
-    return [block for block in blocks if "text" not in block or block["text"].strip()]
+    blocks: list[Json] = []
+    for index, block in enumerate(system):
+        if type(block) is str or _is_message(block):
+            inner = system_blocks(block)
+            blocks += [{"text": inner}] if isinstance(inner, str) else inner
+        elif type(block.get("text")) is str:
+            blocks += [block] if block["text"].strip() else []
+        elif "text" not in block and {"cachePoint", "guardContent"} & block.keys():  # Bedrock's
+            blocks.append(block)
+        else:
+            raise InvalidInput(f"system[{index}] must hold its text as a string, unlike {block!r:.60}")
+    return blocks
+
+
+def _is_message(block: Json) -> bool:
+    return "parts" in block or "content" in block
+
+
+def _content_of(message: Json) -> Any:
+    return message.get("parts") or message.get("content") or ""
 
 
 def system_text(blocks: str | list[Json]) -> str:

@@ -55,7 +55,7 @@ class Plan:
         self._tools = self._tool_list(self._own_copy(options.get("tools") or []))
 
         selected = self._select(context, options, safety)
-        self.messages = self._repair(selected, safety)
+        self.messages = self._repair(selected, safety, is_empty=not context.messages)
         self.system = format.system(self._system) if self._system else {}
         self.tools = format.tools(self._tools) if self._tools else {}
         stand_ins = [] if self._tools else format.missing_tools(self.messages, self.report)
@@ -98,7 +98,7 @@ class Plan:
             self.window = [len(whole) - len(messages), messages[-1].id if messages else ""]
         return messages
 
-    def _repair(self, given: list[Message], safety: Safety) -> list[Message]:
+    def _repair(self, given: list[Message], safety: Safety, *, is_empty: bool) -> list[Message]:
         format, quirks, report = self.format, self.quirks, self.report
         issuers = format.formats.union(format.aliases)
         target = Target(
@@ -114,7 +114,7 @@ class Plan:
         opening, messages = split_system(messages)
         messages = in_legal_order(messages, quirks, report)
         system_suffices = opening and quirks.system_first and quirks.assistant_last
-        if given and not messages and not system_suffices:
+        if not (is_empty or messages or system_suffices):
             report.add("role_order", "added a user turn, since the conversation has none")
             messages = [self._continue()]
         elif messages and messages[-1].role == "assistant":

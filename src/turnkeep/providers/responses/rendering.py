@@ -44,7 +44,15 @@ class ResponsesRenderer(Renderer):
             elif isinstance(part, Text):
                 item = wire.get("item") or {"role": "assistant", "content": ""}
                 items.append({**item, "content": part.text} if item["content"] == "" else item)
+        if self.report is not None and message.format in self.formats:
+            return [self._without_nulls(item, message) if _has_refused_null(item) else item for item in items]
         return items
+
+    def _without_nulls(self, item: Json, message: Message) -> Json:
+        self.note("null_fields", f"left out the null fields of a {item.get('type')} item", message)
+        if type(item.get("content")) is list:
+            item["content"] = [_present(part) if type(part) is dict else part for part in item["content"]]
+        return _present(item)
 
     def _add_output(self, items: list[Json], part: Part, wire: Json) -> None:
         content = wire["part"]
@@ -133,6 +141,20 @@ class ResponsesRenderer(Renderer):
                 self.note("part_type", "sent a user's text as input_text", message)
                 return {"type": "input_text", "text": part.text}
         return content
+
+
+def _has_refused_null(item: Json) -> bool:
+    """The SDK's `model_dump()` writes these for fields that were absent, and the API does not know them."""
+    if item.get("status", "") is None or item.get("async_", "") is None:
+        return True
+    content = item.get("content")
+    return type(content) is list and any(
+        type(one) is dict and one.get("logprobs", "") is None for one in content
+    )
+
+
+def _present(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _file(file: File) -> Json:
