@@ -4,6 +4,7 @@ import threading
 import pytest
 
 import turnkeep
+from tests.support.conversations import image, native_prompt
 from tests.support.turns import ask_for_tools, say, texts, turn
 from turnkeep import File, Message, Text
 
@@ -173,3 +174,21 @@ def test_threads_share_a_store_and_a_session(store, session):
         thread.join()
     assert len(set(texts(store.read("s")))) == 120
     assert all(len(store.read(f"t{index}").transcript()) == 20 for index in range(6))
+
+
+@pytest.mark.parametrize("format", ["anthropic", "openai-chat", "openai-responses", "gemini", "bedrock"])
+def test_a_prompt_may_be_any_providers_blocks_with_plain_text_among_them(session, format):
+    given = native_prompt(format, "Look.", image())
+    blocks = given.get("parts") or given["content"]
+    for content in (blocks, ["Look.", blocks[1]]):
+        text, file = session.add_user(content).parts
+        assert (text.text, file.media_type, file.data) == ("Look.", "image/png", image())
+    assert session.items(format) == [given, given]
+
+
+def test_a_newcomers_slips_are_refused_with_the_way_out(session):
+    with pytest.raises(turnkeep.InvalidInput, match="not base64"):
+        session.add_user(["Look.", turnkeep.File("image/png", "aGk=")])
+    with pytest.raises(turnkeep.InvalidInput, match=r"message\.id"):
+        session.rewind(session.add_user("Hi."))
+    assert len(session.transcript()) == 1

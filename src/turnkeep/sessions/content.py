@@ -22,6 +22,7 @@ _FORMAT_OF_BLOCK = {
     "input_image": "openai-responses",
     "input_file": "openai-responses",
 }
+_BEDROCK_MEDIA = frozenset({"image", "document", "video", "cachePoint", "guardContent"})
 _MAX_OUTPUT_BYTES = MAX_MESSAGE_BYTES - 2**20
 
 
@@ -30,23 +31,44 @@ def prompt_from(content: Content, key: str | None = None) -> Message:
     items = [content] if isinstance(content, str | Text | File) else content
     if not isinstance(items, list | tuple):
         raise InvalidInput(f"a prompt is text or a list of parts, not a {type(content).__name__}")
-    if items and all(isinstance(item, Mapping) for item in items):
-        formats = (_FORMAT_OF_BLOCK.get(str(item.get("type"))) for item in items if isinstance(item, Mapping))
-        [message] = providers.parse(
-            [{"role": "user", "content": items}], next(filter(None, formats), "anthropic")
-        )
-    else:
+    if any(isinstance(item, Text | File) for item in items) or all(isinstance(item, str) for item in items):
         message = Message("user", [_prompt_part(index, item) for index, item in enumerate(items)])
+    else:
+        message = _from_blocks(plain(items))
     message.key = None if key is None else checked_id(key, "a message key")
     return message
+
+
+def _from_blocks(items: list[Any]) -> Message:
+    """The blocks tell their format. Gemini's and Bedrock's are those with no `type`."""
+    blocks = [item for item in items if type(item) is dict]
+    text: dict[str, str] = {}
+    if any("type" in block for block in blocks) or not blocks:
+        format = next(
+            filter(None, (_FORMAT_OF_BLOCK.get(str(one.get("type"))) for one in blocks)), "anthropic"
+        )
+        text["type"] = "input_text" if format == "openai-responses" else "text"
+    else:
+        format = "bedrock" if any(_BEDROCK_MEDIA & block.keys() for block in blocks) else "gemini"
+    content = [{**text, "text": item} if type(item) is str else item for item in items]
+    return providers.parse([{"role": "user", "parts" if format == "gemini" else "content": content}], format)[
+        0
+    ]
 
 
 def _prompt_part(index: int, item: object) -> Part:
     if isinstance(item, str):
         return Text(str.__str__(item))
+    if isinstance(item, File) and not isinstance(item.data, bytes | bytearray | memoryview | None):
+        raise InvalidInput(
+            f"part {index} of the prompt has a {type(item.data).__name__} as its data;"
+            " give the file's bytes, not base64 or a path"
+        )
     if isinstance(item, Text | File):
         return item
-    raise InvalidInput(f"part {index} of the prompt is a {type(item).__name__}; give str, Text or File")
+    raise InvalidInput(
+        f"part {index} of the prompt is a {type(item).__name__}; beside Text and File, give only str"
+    )
 
 
 def messages_from(messages: Sequence[Any], format: str | None) -> list[Message]:

@@ -11,7 +11,7 @@ from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
 from turnkeep.history.conversation import Conversation
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
-from turnkeep.model.errors import NotFound, SessionNotFound
+from turnkeep.model.errors import InvalidInput, NotFound, SessionNotFound
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.providers import SentRequest
 from turnkeep.storage import catalog, leases, streams
@@ -169,6 +169,8 @@ class View:
 
     def message(self, id: str) -> Message:
         """The message with this id, on any branch."""
+        if isinstance(id, Message):
+            raise InvalidInput("give the message's id, as in `message.id`, not the message itself")
         number = number_of(id) if isinstance(id, str) else 0
         entry = self.log.entry(number) if number <= self.state.head else None
         if not isinstance(entry, Message) or entry.id != id:
