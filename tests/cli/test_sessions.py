@@ -44,6 +44,12 @@ def test_looking_at_a_store_that_is_not_there_creates_nothing(tmp_path):
     assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (0, "[]\n", [])
 
 
+@pytest.mark.parametrize("command", ["fork", "rewind"])
+def test_branching_in_a_mistyped_store_says_so_and_creates_nothing(tmp_path, command):
+    done = run_cli("--db", tmp_path / "none.db", command, "abc")
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, []) and "no store" in done.stderr
+
+
 def test_show_strips_terminal_controls_and_history_reports_repairs(cli, prompts):
     shown = cli("show", "abc").stdout
     assert "first red" in shown and "\x1b" not in shown and "[pending]" in shown

@@ -58,7 +58,7 @@ def last_rewind(writer: Writer) -> tuple[int, Jump]:
     if not isinstance(jump := writer.log.entry(number), Jump):
         raise InvalidState(
             "there is no rewind to undo, or the conversation has gone on since;"
-            " use branches() and switch() to reach an earlier branch",
+            " `turnkeep show --branches` lists the earlier branches, and switch() goes to one",
             code="nothing_to_redo",
         )
     return number, jump
