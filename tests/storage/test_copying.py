@@ -85,7 +85,8 @@ def count(store, table):
 
 def test_no_table_is_left_out(store):
     tables = {name for name in store._db.tables(store._db) if not name.startswith("search_index_")}
-    assert tables - rows.UNCOPIED_TABLES == rows.COPIED_TABLES
+    # The search index is built again in the target. The others are about one database, not its sessions.
+    assert tables - {"search_index", "unindexed", "receipts", "turnkeep_migrations"} == rows.COPIED_TABLES
 
 
 def test_everything_arrives_and_a_second_run_changes_nothing(open_store, other):

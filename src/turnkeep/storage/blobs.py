@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from turnkeep.storage import codec
-from turnkeep.storage.database import Source, Transaction, placeholders
+from turnkeep.storage.database import Source, Transaction, batched, placeholders
 
 _DIGESTS_A_QUERY = 100
 
@@ -19,8 +19,7 @@ def store(tx: Transaction, namespace: str, log: int, blobs: Mapping[bytes, bytes
 def fetch(source: Source, namespace: str, digests: Iterable[bytes]) -> dict[bytes, bytes]:
     """The blobs that are there and whole. The caller reports the others."""
     wanted, found = list(set(digests)), {}
-    for start in range(0, len(wanted), _DIGESTS_A_QUERY):
-        batch = wanted[start : start + _DIGESTS_A_QUERY]
+    for batch in batched(wanted, _DIGESTS_A_QUERY):
         sql = f"SELECT digest, data FROM blobs WHERE namespace = ? AND digest IN ({placeholders(batch)})"
         for digest, data in source.query(sql, namespace, *batch):
             with suppress(codec.Damaged):

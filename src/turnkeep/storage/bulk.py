@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from turnkeep.model.messages import Usage
 from turnkeep.storage import changes, codec, filtering
-from turnkeep.storage.database import Row, Source, Transaction, placeholders
+from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
 
 T = TypeVar("T")
 
@@ -16,7 +16,6 @@ DESCRIPTIVE_COLUMNS = {
     **dict.fromkeys(("has_details", "pending_inputs"), int),
     **dict.fromkeys(("listed", "created_at", "updated_at", "pinned", "archived_at", "deleted_at"), int),
 }
-_IDS_A_QUERY = 500
 
 
 def description_of(source: Source, log: int) -> dict[str, Any]:
@@ -47,8 +46,7 @@ def describe(tx: Transaction, namespace: str, log: int, columns: Mapping[str, An
 
 def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:
     wanted = list({codec.to_column(id) for id in ids})
-    for start in range(0, len(wanted), _IDS_A_QUERY):
-        batch = wanted[start : start + _IDS_A_QUERY]
+    for batch in batched(wanted):
         sql = f"SELECT count(*) FROM sessions WHERE namespace = ? AND id IN ({placeholders(batch)})"
         if source.query(sql, namespace, *batch)[0][0] < len(batch):
             return False

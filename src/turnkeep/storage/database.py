@@ -6,7 +6,7 @@ short text that no other open transaction has).
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from turnkeep.storage import faults, filtering
@@ -161,3 +161,8 @@ def with_faults(work: Callable[[Transaction], T], name: str, label: str) -> Call
 
 def placeholders(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
+
+
+def batched(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Slices that are short enough for one query's placeholders, or for one transaction."""
+    return (values[start : start + size] for start in range(0, len(values), size))

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from turnkeep.storage import codec
-from turnkeep.storage.database import Source, Transaction, placeholders
+from turnkeep.storage.database import Source, Transaction, batched, placeholders
 from turnkeep.storage.records import Records
 
 SUMMARY, FOLDER, METADATA = "summary", "folder", "metadata"
-_LOGS_A_QUERY = 500
 _HAS = (
     "has_details = 1 AND EXISTS (SELECT 1 FROM records WHERE records.log = sessions.log"
     " AND records.namespace = sessions.namespace AND records.kind = ? AND {})"
@@ -47,8 +46,7 @@ def _sorted(value: Any) -> Any:
 def read(source: Source, namespace: str, logs: Sequence[int]) -> dict[int, dict[str, Any]]:
     """For each log, the fields of `SessionInfo` that are kept here."""
     found: dict[int, dict[str, Any]] = {log: {"folders": [], "metadata": {}} for log in logs}
-    for start in range(0, len(logs), _LOGS_A_QUERY):
-        batch = logs[start : start + _LOGS_A_QUERY]
+    for batch in batched(logs):
         rows = source.query(
             f"SELECT log, kind, key, data FROM records WHERE log IN ({placeholders(batch)})"
             " AND namespace = ? AND kind IN (?, ?, ?) ORDER BY rank, key",

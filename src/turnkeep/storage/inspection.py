@@ -11,7 +11,7 @@ from turnkeep.storage.codec import Damaged
 from turnkeep.storage.database import Database, Row, Source, Transaction
 from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS, position
 from turnkeep.storage.migrate import known_migrations
-from turnkeep.storage.space import as_sqlite
+from turnkeep.storage.space import as_sqlite, write_elsewhere
 
 _LOGS_A_PAGE = 500
 _PRIME = 1_000_003
@@ -69,13 +69,8 @@ def index_checksum(db: Database) -> int:
     """Of every word and position in a SQLite store's index, which FTS5 has no text to check against."""
 
     def read(connection: Any) -> int:
-        connection.run("PRAGMA query_only = 0")  # it would refuse, though the table is only a view in memory
-        try:
-            connection.run(
-                "CREATE VIRTUAL TABLE IF NOT EXISTS temp.words USING fts5vocab(main, search_index, instance)"
-            )
-        finally:
-            connection.run(f"PRAGMA query_only = {int(db.settings.read_only)}")
+        view = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.words USING fts5vocab(main, search_index, instance)"
+        write_elsewhere(db, connection, view)
         sql = f"SELECT CAST(term AS BLOB), sum(doc % {_PRIME} + 1) FROM temp.words GROUP BY term"
         return sum(crc32(word or b"") * weight for word, weight in connection.raw.execute(sql))
 

@@ -3,10 +3,8 @@
 from typing import NamedTuple
 
 from turnkeep.storage.codec import Damaged, to_column
-from turnkeep.storage.database import Database, Source, Transaction, placeholders
+from turnkeep.storage.database import Database, Source, Transaction, batched, placeholders
 from turnkeep.storage.log import MAX_NUMBER, position
-
-_LOGS_A_QUERY = 500
 
 
 class Heir(NamedTuple):
@@ -20,11 +18,6 @@ def lock_session(db: Database, tx: Transaction, log: int) -> None:
     """Hold off the session's writer until the transaction ends. Take this before `catalog.pin_log`."""
     if db.dialect == "postgresql":  # SQLite runs one write at a time anyway
         tx.run("SELECT 1 FROM sessions WHERE log = ? FOR UPDATE", log)
-
-
-def pin_if_there(tx: Transaction, log: int) -> bool:
-    """`catalog.pin_log`, for a log that may have been pruned."""
-    return bool(tx.query("SELECT 1 FROM logs WHERE log = ? FOR UPDATE", log))
 
 
 def heirs(source: Source, log: int) -> list[Heir]:
@@ -41,8 +34,7 @@ def heirs(source: Source, log: int) -> list[Heir]:
 def bases(source: Source, namespace: str, logs: list[int]) -> dict[int, int]:
     """How many entries each of these logs inherits. Those of other namespaces are left out."""
     found: dict[int, int] = {}
-    for start in range(0, len(logs), _LOGS_A_QUERY):
-        batch = logs[start : start + _LOGS_A_QUERY]
+    for batch in batched(logs):
         sql = f"SELECT log, base FROM logs WHERE log IN ({placeholders(batch)}) AND namespace = ?"
         found.update((log, _number(base)) for log, base in source.query(sql, *batch, namespace))
     return found

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 from turnkeep.storage.catalog import WORKFLOW_KIND
 from turnkeep.storage.codec import from_column, to_column
-from turnkeep.storage.database import Source, placeholders
-
-_KEYS_A_QUERY = 200
+from turnkeep.storage.database import Source, batched, placeholders
 
 
 class Project(NamedTuple):
@@ -40,8 +38,7 @@ def forks(source: Source, namespace: str) -> dict[str, list[int]]:
 def durations(source: Source, log: int, keys: list[str]) -> dict[str, float]:
     """Seconds, for those of the calls that this session measured."""
     found: dict[str, float] = {}
-    for start in range(0, len(keys), _KEYS_A_QUERY):
-        batch = [to_column(key) for key in keys[start : start + _KEYS_A_QUERY]]
+    for batch in batched([to_column(key) for key in keys]):
         marks = placeholders(batch)
         sql = f"SELECT key, duration FROM usage WHERE log = ? AND key IN ({marks}) AND duration IS NOT NULL"
         found |= {from_column(key): duration / 1e6 for key, duration in source.query(sql, log, *batch)}

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnkeep.storage.codec import from_column, to_column, unpack
-from turnkeep.storage.database import Row, Source, placeholders
+from turnkeep.storage.database import Row, Source, batched, placeholders
 from turnkeep.storage.log import MAX_NUMBER
 
-_KEYS_A_QUERY = 500
 _OF_SESSION = (
     "SELECT key, data FROM records WHERE log ="
     " (SELECT log FROM sessions WHERE namespace = ? AND id = ? AND deleted_at = 0)"
@@ -24,8 +23,7 @@ class SessionRecords:
 
     def with_keys(self, keys: Sequence[str]) -> dict[str, Any]:
         found = {}
-        for start in range(0, len(keys), _KEYS_A_QUERY):
-            some = [to_column(key) for key in keys[start : start + _KEYS_A_QUERY]]
+        for some in batched([to_column(key) for key in keys]):
             sql = f"{_OF_SESSION} AND key IN ({placeholders(some)})"
             found.update(_decoded(self._source.query(sql, *self._owner, *some)))
         return found

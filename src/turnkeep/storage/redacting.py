@@ -1,12 +1,13 @@
 """The reads and writes of a redaction, apart from those of log rows."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from turnkeep.storage import codec
 from turnkeep.storage.codec import from_column, to_column
 from turnkeep.storage.database import Source, Transaction
 from turnkeep.storage.log import MAX_NUMBER, position
+from turnkeep.storage.rewriting import StoredRecord
 
 # The text columns that hold a caller's own words. Each table has a `log` column.
 TEXT_COLUMNS = {
@@ -14,15 +15,6 @@ TEXT_COLUMNS = {
     "usage": ("name", "provider", "workspace", "trace"),
 }
 _ROWS_A_QUERY = 500
-
-
-class StoredRecord(NamedTuple):
-    """A row of `records`, with its text as the columns hold it."""
-
-    kind: str
-    key: str
-    rank: int
-    data: bytes
 
 
 def logs(source: Source, namespace: str) -> Iterator[tuple[int, str | None]]:
@@ -42,11 +34,6 @@ def leased(source: Source, namespace: str) -> list[int]:
     sql = "SELECT s.log FROM unindexed u JOIN sessions s ON s.log = u.log"
     rows = source.query(f"{sql} WHERE u.namespace = ? AND s.token <> 0 ORDER BY s.log", namespace)
     return [log for (log,) in rows]
-
-
-def revise(tx: Transaction, logs: Sequence[int]) -> None:
-    """Make every reader and writer of these sessions load them again."""
-    tx.run_many("UPDATE sessions SET revision = revision + 1 WHERE log = ?", [(log,) for log in logs])
 
 
 def texts(source: Source, log: int) -> set[tuple[str, str, str]]:
@@ -69,16 +56,6 @@ def retitle(tx: Transaction, namespace: str, old: str, new: str) -> None:
     """Rename every session that took this title from a prompt, or from the session it was forked from."""
     sql = "UPDATE sessions SET title = ? WHERE namespace = ? AND title = ?"
     tx.run(sql, to_column(new), namespace, to_column(old))
-
-
-def records(source: Source, namespace: str, log: int) -> Iterator[StoredRecord]:
-    sql = "SELECT kind, key, rank, data FROM records WHERE log = ? AND namespace = ? AND (kind, key) > (?, ?)"
-    after = ("", "")
-    while page := source.query(f"{sql} ORDER BY kind, key LIMIT ?", log, namespace, *after, _ROWS_A_QUERY):
-        yield from map(StoredRecord._make, page)
-        if len(page) < _ROWS_A_QUERY:
-            return
-        after = page[-1][:2]
 
 
 def replace_record(

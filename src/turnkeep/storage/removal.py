@@ -7,9 +7,8 @@ from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Database, Transaction
 from turnkeep.storage.log import MAX_NUMBER, position
 
-# What goes with the session, and what stays for as long as a fork shares the log.
-SESSION_TABLES = ("records", "usage", "sessions")
-LOG_TABLES = ("entries", "jumps", "marks", "blob_uses", "blobs", "search_index", "unindexed", "logs")
+# What goes with the session. The rest stays for as long as a fork shares the log.
+_SESSION_TABLES = ("records", "usage", "sessions")
 _AS_SEEN = "WHERE log = ? AND token = ? AND head = ? AND deleted_at = ?"
 
 
@@ -39,7 +38,7 @@ def destroy(db: Database, tx: Transaction, namespace: str, states: Sequence[Stat
     for state in states:
         tx.require(f"SELECT 1 FROM sessions {_AS_SEEN} FOR UPDATE", *_as_seen(state))
     for state in states:
-        for table in SESSION_TABLES:
+        for table in _SESSION_TABLES:
             tx.run(f"DELETE FROM {table} WHERE log = ?", state.log)
         _delete_from(tx, "deltas", state.log, 0)
         _release(db, tx, namespace, state.log)

@@ -7,10 +7,9 @@ import msgspec
 
 from turnkeep.storage import filtering
 from turnkeep.storage.codec import Damaged
-from turnkeep.storage.database import Row, Source, Transaction, placeholders
+from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
 from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS, note_mark
 
-_LOGS_A_QUERY = 500
 # What a session gets just by being opened.
 SNAPSHOT, CHOICES_NOTE = "project_snapshot", "turnkeep.preferences"
 _TRIVIAL_RECORDS = (SNAPSHOT, filtering.NOTICE)
@@ -74,8 +73,7 @@ def sizes(source: Source, logs: Sequence[int]) -> dict[int, int]:
         " JOIN blobs b ON b.namespace = u.namespace AND b.digest = u.digest WHERE u.log = l.log) FROM logs l"
     )
     found: dict[int, int] = {}
-    for start in range(0, len(logs), _LOGS_A_QUERY):
-        batch = logs[start : start + _LOGS_A_QUERY]
+    for batch in batched(logs):
         rows = source.query(f"{sql} WHERE l.log IN ({placeholders(batch)})", *batch)
         found.update((log, int(size)) for log, size in rows)
     return found

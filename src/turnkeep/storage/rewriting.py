@@ -1,14 +1,14 @@
 """A log's rows as they are stored, for the few acts that change or check them: redact, prune and doctor."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
-from turnkeep.storage import codec
+from turnkeep.storage import codec, lineage
 from turnkeep.storage.codec import Damaged, Escaped
-from turnkeep.storage.database import Source, Transaction
+from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.log import MAX_NUMBER, first_number, position
 
-_ROWS_A_QUERY = 64
+_ROWS_A_QUERY, _RECORDS_A_QUERY = 64, 500
 
 
 class StoredRow(NamedTuple):
@@ -20,6 +20,39 @@ class StoredRow(NamedTuple):
     def first(self) -> int:
         """Raises `Damaged`."""
         return first_number(self.last, self.size)
+
+
+class StoredRecord(NamedTuple):
+    """A row of `records`, with its text as the columns hold it."""
+
+    kind: str
+    key: str
+    rank: int
+    data: bytes
+
+
+def begin(db: Database, tx: Transaction, log: int) -> bool:
+    """Hold off a log's writer and new forks, and have all who read it load it again. False if it is gone."""
+    lineage.lock_session(db, tx, log)
+    if not tx.query("SELECT 1 FROM logs WHERE log = ? FOR UPDATE", log):
+        return False
+    revise(tx, [log, *(heir.log for heir in lineage.heirs(tx, log))])
+    return True
+
+
+def revise(tx: Transaction, logs: Sequence[int]) -> None:
+    """Make every reader and writer of these sessions load them again."""
+    tx.run_many("UPDATE sessions SET revision = revision + 1 WHERE log = ?", [(log,) for log in logs])
+
+
+def records(source: Source, namespace: str, log: int) -> Iterator[StoredRecord]:
+    sql = "SELECT kind, key, rank, data FROM records WHERE log = ? AND namespace = ? AND (kind, key) > (?, ?)"
+    after = ("", "")
+    while page := source.query(f"{sql} ORDER BY kind, key LIMIT ?", log, namespace, *after, _RECORDS_A_QUERY):
+        yield from map(StoredRecord._make, page)
+        if len(page) < _RECORDS_A_QUERY:
+            return
+        after = page[-1][:2]
 
 
 def rows(source: Source, log: int, after: int = 0) -> Iterator[StoredRow]:

@@ -57,14 +57,19 @@ def write_compact_copy(db: Database, path: str) -> None:
     """Fill an empty file from one read transaction, which holds up no writer. Free pages are left behind."""
 
     def copy(connection: Any) -> None:
-        connection.run("PRAGMA query_only = 0")  # it would refuse, though only the other file is written
-        try:
-            connection.run("VACUUM INTO ?", path)
-        finally:
-            connection.run(f"PRAGMA query_only = {int(db.settings.read_only)}")
+        write_elsewhere(db, connection, "VACUUM INTO ?", path)
 
     with disk.operation("write", path):
         as_sqlite(db).using(copy)
+
+
+def write_elsewhere(db: Database, connection: Any, sql: str, *params: Any) -> None:
+    """A read-only SQLite connection would refuse a statement that writes only to memory or another file."""
+    connection.run("PRAGMA query_only = 0")
+    try:
+        connection.run(sql, *params)
+    finally:
+        connection.run(f"PRAGMA query_only = {int(db.settings.read_only)}")
 
 
 def _drop_free_pages(db: Database) -> None:

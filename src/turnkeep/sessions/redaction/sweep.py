@@ -75,7 +75,7 @@ def _tell_writers(scope: Scope, notice: Notice) -> None:
 
     def work(tx: Transaction) -> None:
         leased = redacting.leased(tx, scope.namespace)
-        redacting.revise(tx, leased)
+        rewriting.revise(tx, leased)
         for log in leased:
             notices = Records(scope.namespace, log, filtering.NOTICE, Notice)
             state = catalog.state_of(tx, log)
@@ -136,10 +136,8 @@ class _Sweep:
     def rewrite(self) -> None:
         def work(tx: Transaction) -> None:
             if self._log != NAMESPACE_ITSELF:
-                lineage.lock_session(self._db, tx, self._log)
-                if not lineage.pin_if_there(tx, self._log):
+                if not rewriting.begin(self._db, tx, self._log):
                     return
-                redacting.revise(tx, [self._log, *(heir.log for heir in lineage.heirs(tx, self._log))])
                 search_index.start_over(self._db, tx, self._namespace, self._log)
             for step in list(self._steps(tx)):
                 step(tx)
@@ -179,7 +177,7 @@ class _Sweep:
                 )
 
     def _records(self, source: Source) -> Iterator[Step]:
-        for record in redacting.records(source, self._namespace, self._log):
+        for record in rewriting.records(source, self._namespace, self._log):
             if record.kind == filtering.NOTICE:
                 continue
             self._place = record.kind
@@ -199,7 +197,7 @@ class _Sweep:
                 yield partial(self._replace_record, record, *new)
 
     def _replace_record(
-        self, old: redacting.StoredRecord, kind: str, key: str, value: object, tx: Transaction
+        self, old: rewriting.StoredRecord, kind: str, key: str, value: object, tx: Transaction
     ) -> None:
         redacting.replace_record(tx, self._namespace, self._log, old, kind, key, value)
 

@@ -15,7 +15,7 @@ from turnkeep.model.reports import Checkup, Problem
 from turnkeep.sessions.search import indexing
 from turnkeep.sessions.upkeep.examining import Examination, Fault, damage, damaged_records, warning
 from turnkeep.sessions.view import Scope, View
-from turnkeep.storage import catalog, disk, inspection, lineage, redacting, space
+from turnkeep.storage import catalog, disk, inspection, rewriting, space
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Database, Settings, Source, Transaction
 from turnkeep.storage.migrate import LEDGER, known_migrations, pending_migrations
@@ -84,12 +84,10 @@ class Doctor:
             space.shrink(db)
 
     def _mend_log(self, log: int, tx: Transaction) -> None:
-        lineage.lock_session(self._db, tx, log)
-        if lineage.pin_if_there(tx, log) and (row := inspection.log_row(tx, log)):
+        if rewriting.begin(self._db, tx, log) and (row := inspection.log_row(tx, log)):
             for _, fix in list(Examination(self._db, tx, row).faults()):
                 if fix:
                     fix(tx)
-            redacting.revise(tx, [log, *(heir.log for heir in lineage.heirs(tx, log))])
 
     def _faults(self) -> Iterator[Fault]:
         if self._path:

@@ -20,7 +20,6 @@ from turnkeep.storage import (
     leases,
     lineage,
     processes,
-    redacting,
     rewriting,
     search_index,
     streams,
@@ -47,7 +46,7 @@ def warning(check: str, message: str, session_id: str | None = None) -> Fault:
 
 
 def damaged_records(source: Source, namespace: str, log: int) -> Iterator[str]:
-    for record in redacting.records(source, namespace, log):
+    for record in rewriting.records(source, namespace, log):
         try:
             codec.unpack(record.data, object)
         except codec.Damaged as error:

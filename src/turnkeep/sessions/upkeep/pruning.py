@@ -14,7 +14,7 @@ from turnkeep.sessions.upkeep.rules import PruneRules, check_rules
 from turnkeep.sessions.view import Scope
 from turnkeep.storage import catalog, leases, lineage, removal, retention, space
 from turnkeep.storage.codec import from_column
-from turnkeep.storage.database import Transaction
+from turnkeep.storage.database import Transaction, batched
 from turnkeep.storage.failures import failure
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 from turnkeep.storage.retention import Standing
@@ -23,7 +23,6 @@ from turnkeep.storage.retention import Standing
 Family = list[Standing]
 
 _FAMILIES_A_TRANSACTION = 20
-_LOGS_A_TRANSACTION = 500
 _DAY_US = 86_400 * 10**6
 
 
@@ -139,14 +138,11 @@ class Plan:
         if self._db.settings.read_only:
             raise failure("read_only", self._db.label, "this store was opened read-only")
         planned, changed = self.preview(), set[str]()
-        for start in range(0, len(self._families), _FAMILIES_A_TRANSACTION):
-            families = self._families[start : start + _FAMILIES_A_TRANSACTION]
+        for families in batched(self._families, _FAMILIES_A_TRANSACTION):
             changed.update(self._db.write("prune", partial(self._destroy, families)))
-        logs = list(self._usage)
-        for start in range(0, len(logs), _LOGS_A_TRANSACTION):
-            batch = logs[start : start + _LOGS_A_TRANSACTION]
+        for batch in batched(list(self._usage)):
             self._db.write("prune", partial(retention.delete_usage, logs=batch, before=self._usage_before))
-        if self._families or logs:
+        if self._families or self._usage:
             space.shrink(self._db)
         return replace(
             planned,
@@ -154,7 +150,7 @@ class Plan:
             spared=planned.spared | dict.fromkeys(sorted(changed), "it has changed since the preview"),
         )
 
-    def _destroy(self, families: list[Family], tx: Transaction) -> list[str]:
+    def _destroy(self, families: Iterable[Family], tx: Transaction) -> list[str]:
         changed = []
         for family in families:
             logs = sorted(member.log for member in family)

@@ -9,7 +9,6 @@ import msgspec
 from turnkeep.model.errors import StorageError
 from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
 from turnkeep.storage.log import MAX_NUMBER, position
-from turnkeep.storage.migrate import LEDGER
 
 # The tables whose rows belong to a log, and the columns that order them within it.
 LOG_TABLES = {
@@ -23,8 +22,6 @@ LOG_TABLES = {
     "usage": ("key",),
 }
 COPIED_TABLES = {*LOG_TABLES, "logs", "blobs"}
-# The search index is built again in the target. The others are about one database, not its sessions.
-UNCOPIED_TABLES = {"search_index", "unindexed", "receipts", LEDGER}
 
 _LOCAL_COLUMNS = {"sessions": ("token", "holder", "expires_at"), "logs": ("parent",)}
 _PAYLOADS_A_PAGE, _ROWS_A_PAGE = 64, 2000
