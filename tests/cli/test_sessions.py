@@ -5,6 +5,7 @@ import pytest
 from tests.support.checker import violations
 from tests.support.children import run_cli
 from tests.support.turns import ask_for_tools, texts, turn
+from turnkeep import Message, Text
 
 
 @pytest.fixture
@@ -56,6 +57,16 @@ def test_show_strips_terminal_controls_and_history_reports_repairs(cli, prompts)
     done = cli("history", "abc", "--for", "openai-chat")
     assert violations(json.loads(done.stdout), "openai-chat") == []
     assert "unanswered_call" in done.stderr
+
+
+@pytest.mark.parametrize("new_target", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("command", ["show s", "export s --format markdown", "export s --format html"])
+def test_a_messages_own_metadata_does_not_make_it_a_marker(cli, session, command):
+    session.append([Message("user", [Text("Still here.")], metadata={"marker": "clear"})])
+    session.update(title="Untitled")
+    session.compact("Summary.")
+    shown = cli(*command.split()).stdout.lower()
+    assert "still here." in shown and "compacted" in shown and "cleared" not in shown
 
 
 def test_fork_rewind_and_the_branch_view(cli, store, prompts, tmp_path):

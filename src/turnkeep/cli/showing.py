@@ -9,6 +9,7 @@ import msgspec
 from turnkeep import File, Message, Reasoning, SessionReader, Text, ToolCall, ToolResult
 from turnkeep.cli.output import harmless, local_time, one_line, print_json
 from turnkeep.cli.stores import message_id, open_for_reading, session_id
+from turnkeep.history.transcript import marker_of
 from turnkeep.model.messages import Part
 from turnkeep.providers import FORMATS
 
@@ -61,7 +62,7 @@ def _print_branches(session: SessionReader) -> None:
 
 
 def print_message(message: Message, *, full: bool = False) -> None:
-    if marker := (message.metadata or {}).get("marker"):
+    if marker := marker_of(message):
         click.secho(f"--- context {'compacted' if marker == 'compaction' else 'cleared'} ---\n", dim=True)
         return
     notes = f"  {message.id}  {local_time(message.created_at)}" + ("  [interrupted]" * message.interrupted)

@@ -32,6 +32,11 @@ def _marker(number: int, boundary: Boundary) -> Message:
     )
 
 
+def marker_of(message: Message) -> str | None:
+    """What a marker stands for. The id tells it from a message whose own metadata has that key."""
+    return (message.metadata or {}).get("marker") if message.id.endswith("-marker") else None
+
+
 def title_from(prompt: Message) -> str:
     """The start of a prompt, on one line."""
     text = " ".join(printable(prompt.text[: TITLE_LENGTH * 10]).replace("\0", " ").split())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from turnkeep.history.transcript import marker_of
 from turnkeep.model.messages import File, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.model.values import printable
 from turnkeep.sessions.reader import SessionReader
@@ -30,7 +31,7 @@ def export_markdown(reader: SessionReader) -> str:
 
 
 def _heading(message: Message) -> str:
-    if marker := (message.metadata or {}).get("marker"):
+    if marker := marker_of(message):
         return "Context compacted" if marker == "compaction" else "Context cleared"
     return "" if message.role == "tool" else message.role.capitalize()
 
