@@ -227,3 +227,9 @@ def test_odd_arguments_get_an_answer_or_one_line(cli):
 def test_a_closed_standard_stream_reads_as_empty(tmp_path, descriptor, command):
     child = run_cli("--db", tmp_path / "agent.db", command, preexec_fn=lambda: os.close(descriptor))
     assert child.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("command", ["backup", "copy"])
+def test_a_path_that_is_not_utf_8_is_refused_and_leaves_no_file(cli, tmp_path, command):
+    status, _, error = cli(command, tmp_path / "out" / "caf\udce9.db")
+    assert status == 1 and "UTF-8" in error and not (tmp_path / "out").exists()

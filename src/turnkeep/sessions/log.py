@@ -207,6 +207,8 @@ def _commit(
                 records.delete(tx, key)
             else:
                 records.put(tx, key, value)
+        if not entries:
+            catalog.note_activity(tx, writer.state.log)
 
     # With no message the head moves all the same, so that the fence and the version cover the write.
     stored = writer.commit("append", entries or [Note("", None)], change if changes else None)

@@ -176,6 +176,13 @@ def touch(tx: Transaction, log: int) -> None:
     tx.run(f"UPDATE sessions SET {_TOUCH} WHERE log = ?", log)
 
 
+def note_activity(tx: Transaction, log: int) -> None:
+    """For a write with no message, lest a prune take the session for idle. To the minute, to spare pages."""
+    tx.run(
+        "UPDATE sessions SET updated_at = now_us() WHERE log = ? AND updated_at < now_us() - 60000000", log
+    )
+
+
 def _value(value: str | int) -> str | int:
     return to_column(value) if isinstance(value, str) else int(value)
 

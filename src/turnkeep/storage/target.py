@@ -23,7 +23,12 @@ def resolve_target(target: Target) -> str:
     # Neither kind of mistake is echoed: it may hold a password.
     if "://" in target or "password=" in target:
         raise InvalidInput("unsupported kind of URL; give a file path, ':memory:' or a postgresql:// URL")
-    return os.path.realpath(os.path.expanduser(target))
+    path = os.path.realpath(os.path.expanduser(target))
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        raise InvalidInput(f"SQLite cannot open {path!r}, which is not UTF-8; choose another path") from None
+    return path
 
 
 def is_postgres(target: str) -> bool:

@@ -169,3 +169,11 @@ def test_a_snapshot_of_the_project_is_no_content(store, tmp_path):
     with store.create("opened", directory=tmp_path) as session:
         session.project.capture()
     assert reasons(store.prune(empty=NOW)) == {"opened": "empty"}
+
+
+def test_an_adapter_that_writes_only_its_own_state_keeps_its_session_young(store):
+    for id in ("busy", "idle"):
+        store.log(id, "graph").write(entries={"checkpoint/1": 1})
+        age(store, id, 40)
+    store.log("busy", "graph").write(entries={"checkpoint/2": 2})
+    assert reasons(store.prune(older_than=MONTH)) == {"idle": "age"}
