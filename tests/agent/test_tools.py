@@ -82,7 +82,7 @@ def test_a_bad_call_is_explained_to_the_model(run, project):
         "no file": Call("read", {"path": "none"}),
         "not a text file": Call("read", {"path": "binary"}),
         "not a regular file": Call("read", {"path": "pipe"}),
-        "null byte": Call("read", {"path": "a\0"}),
+        "embedded null": Call("read", {"path": "a\0"}),
         "is not in a.txt": edit("three", "3"),
         "2 times": edit("o", "0"),
         "create it with write": edit("a", "b", "none"),
@@ -156,3 +156,9 @@ def test_todos_are_kept_in_the_session(run, local_store):
 def test_a_session_whose_directory_is_gone_works_in_the_current_one(run, local_store, project):
     local_store.create("far", directory=project / "gone").close()
     assert errors(run(READ, edit("one", "1"), id="far")) == [False, False]
+
+
+def test_a_command_cannot_print_the_password_of_the_store(run, monkeypatch):
+    monkeypatch.setenv("TURNKEEP_DB", "postgresql://agent:hunter2@db.example.com/agents")
+    [result] = run(shell("echo [$TURNKEEP_DB]")).results
+    assert "[]" in result.text

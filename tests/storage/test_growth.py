@@ -26,6 +26,7 @@ ACTS = {
     "list": lambda store: store.sessions(),
     "subagents": lambda store: store.sessions(parent="s"),
     "next page of subagents": lambda store: store.sessions(parent="s", after=f"{2**59}:1"),
+    "forks": lambda store: store.sessions(forked_from="s"),
     "trash": lambda store: (store.delete("s"), store.restore("s")),
     "destroy": pruned,
     "resume": lambda store: store.resume("s").close(),

@@ -35,13 +35,18 @@ class _Output(asyncio.SubprocessProtocol):
         return (self._kept[:KEPT_BYTES] + gap + self._kept[KEPT_BYTES:]).decode(errors="replace")
 
 
+def _is_secret(name: str, value: str) -> bool:
+    """What a command prints is stored, and the store's own URL may hold a password."""
+    return name in KEY_VARIABLES or (name == "TURNKEEP_DB" and "://" in value)
+
+
 async def run(command: str, directory: str, seconds: float) -> tuple[str, int | None]:
     """The output and the exit status, or None for a command that ran out of time and was killed."""
     transport, output = await asyncio.get_running_loop().subprocess_shell(
         _Output,
         command,
         cwd=directory,
-        env={name: value for name, value in os.environ.items() if name not in KEY_VARIABLES},
+        env={name: value for name, value in os.environ.items() if not _is_secret(name, value)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

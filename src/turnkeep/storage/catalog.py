@@ -242,10 +242,10 @@ def page(
         clauses.append(clause)
         params += values
     time = "updated_at"
-    if equal_to.get("parent_id"):
-        clauses.append("parent_id <> ''")  # lets the partial index serve
+    for relative in filter(equal_to.get, ("parent_id", "forked_from")):
+        clauses.append(f"{relative} <> ''")  # lets the partial index serve
         time = "updated_at + 0"  # or SQLite walks all sessions by time instead, to spare a sort
-    elif not subagents:
+    if not subagents and not equal_to.get("parent_id"):
         clauses.append("parent_id = ''")
     for column, wanted in (("archived_at", archived), ("deleted_at", deleted)):
         if wanted is not None:

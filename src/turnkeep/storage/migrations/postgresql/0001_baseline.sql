@@ -54,6 +54,7 @@ CREATE UNIQUE INDEX sessions_by_id ON sessions (namespace, id);
 CREATE INDEX sessions_by_time ON sessions (namespace, updated_at, log);
 CREATE INDEX sessions_by_directory ON sessions (namespace, directory, updated_at, log);
 CREATE INDEX sessions_by_parent ON sessions (namespace, parent_id) WHERE parent_id <> '';
+CREATE INDEX sessions_by_source ON sessions (namespace, forked_from) WHERE forked_from <> '';
 
 -- A position is log * 2^32 + entry number. A row holds the `size` entries that end at its position.
 CREATE TABLE entries (
