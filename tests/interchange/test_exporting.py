@@ -95,8 +95,20 @@ def test_open_calls_come_back_unknown_and_a_reply_in_progress_is_kept(open_store
     assert (last.text, last.interrupted) == ("Half", True)
 
 
+def reply_of(part):
+    return {"$": "Message", "id": "2-a", "role": "assistant", "format": "anthropic", "parts": [part]}
+
+
 @pytest.mark.parametrize(
-    "entry", [{"$": "Jump", "to": 99}, {"$": "Novel"}, {"$": "Message", "role": "user", "parts": [7]}, 7]
+    "entry",
+    [
+        {"$": "Jump", "to": 99},
+        {"$": "Novel"},
+        7,
+        reply_of(7),
+        reply_of({"$": "ToolCall", "id": "a", "name": "b", "raw_arguments": "{"}),
+        reply_of({"$": "Text", "text": "a", "wire": 7}),
+    ],
 )
 def test_a_bad_entry_in_an_export_costs_only_itself(store, session, tmp_path, entry):
     for text in ("one", "two", "three"):

@@ -1,7 +1,8 @@
-"""Folding streams, with no store: the deltas alone must carry the whole reply."""
+"""Folding streams: the deltas alone must carry the whole reply."""
 
 import pytest
 
+import turnkeep
 from tests.support.checker import violations
 from tests.support.model_events import script
 from tests.support.model_server import Call, Reply
@@ -165,3 +166,14 @@ def test_a_failed_response_is_interrupted():
     _, events = script("openai-responses", Reply("Half"))
     reply = folded("openai-responses", [*events[:4], {"type": "response.failed", "response": {"output": []}}])
     assert (reply.text, reply.interrupted, reply.stop_reason) == ("Half", True, "failed")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_stream_that_lacks_its_opening_and_its_end_is_still_that_providers(format):
+    with turnkeep.open(":memory:") as store, store.create() as session:
+        session.add_user("Go.")
+        with session.reply(session.history(format, model="model")) as reply:
+            for event in script(format, REPLY)[1][1:-1]:
+                reply.feed(event)
+        assert reply.message.format == format
+        assert violations(session.history(format, model="model").request, format) == []

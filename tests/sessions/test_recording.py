@@ -192,3 +192,9 @@ def test_a_newcomers_slips_are_refused_with_the_way_out(session):
     with pytest.raises(turnkeep.InvalidInput, match=r"message\.id"):
         session.rewind(session.add_user("Hi."))
     assert len(session.transcript()) == 1
+
+
+def test_a_message_that_its_own_format_could_not_render_is_refused(session):
+    with pytest.raises(turnkeep.InvalidInput, match="leave `format` and `wire` out"):
+        session.append([turnkeep.Message("user", [turnkeep.Text("a", wire=7)], format="anthropic")])
+    assert session.transcript() == []

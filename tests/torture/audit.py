@@ -26,9 +26,15 @@ def broken_promises(store, told, *, survives_power_loss_only=False):
         ]
         if session.items("anthropic"):
             for format in FORMATS:
-                request = session.history(format, model="model").request
-                faults += [f"invalid: {format}: {problem}" for problem in violations(request, format)]
+                faults += [f"invalid: {format}: {problem}" for problem in _problems(session, format)]
     return faults
+
+
+def _problems(session, format):
+    try:
+        return violations(session.history(format, model="model").request, format)
+    except Exception as error:
+        return [repr(error)]
 
 
 class _Audit:

@@ -92,7 +92,9 @@ def check_history(session, data):
     # Unknown blocks and fields go back to their own provider as they came, so only another's view is judged.
     sources = {message.format for message in session._view.context().messages}
     if history.messages and sources.isdisjoint(format_named(format).formats):
-        assert not (problems := violations(history.request, format)), (format, problems, history.request)
+        # Of an image, turnkeep reads only the header.
+        problems = [one for one in violations(history.request, format) if "unreadable image" not in one]
+        assert not problems, (format, problems, history.request)
 
 
 def codec_target():

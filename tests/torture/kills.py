@@ -81,6 +81,20 @@ def _wait_for_work(folder, size):
         time.sleep(0.001)
 
 
+def _take_over(target):
+    try:
+        with (
+            turnkeep.open(target, timeout=60) as store,
+            store.resume("s", create=True, takeover=True) as taker,
+        ):
+            head = taker._view.state.head
+            time.sleep(0.05)
+            moved = store.read("s")._view.state.head != head
+    except turnkeep.TurnkeepError as error:
+        return [f"interleaved: the new writer failed: {error}"]
+    return ["interleaved: the old writer wrote after a takeover"] if moved else []
+
+
 def _strike(target, folder, rng, *, is_first, take_over):
     """Run one victim and end it. Returns what it was doing, and any write that it made without the lease."""
     _doing[:] = b" " * 32
@@ -93,14 +107,7 @@ def _strike(target, folder, rng, *, is_first, take_over):
     else:
         time.sleep(rng.uniform(0, 0.03))
     if take_over:
-        with (
-            turnkeep.open(target, timeout=60) as store,
-            store.resume("s", create=True, takeover=True) as taker,
-        ):
-            head = taker._view.state.head
-            time.sleep(0.05)
-            if store.read("s")._view.state.head != head:
-                faults.append("interleaved: the old writer wrote after a takeover")
+        faults += _take_over(target)
     os.kill(victim, signal.SIGKILL)
     os.waitpid(victim, 0)
     return _doing[:].decode().strip() or "between writes", faults

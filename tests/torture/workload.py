@@ -50,7 +50,8 @@ class Agent:
         scripted = Reply(self.name("reply") * 2, calls, thinking="hmm", piece=24)
         with self.session.reply(self.session.history(format, model="model")) as reply:
             for event in model_events.script(format, scripted)[1]:
-                if reply.feed(event):
+                # After a redaction, a writer holds back the end of its text, where the secret may begin.
+                if reply.feed(event) and not self.session._writer.filter:
                     self.tell("delta", reply.text)
         self.tell("message", reply.message.id, reply.text)
 

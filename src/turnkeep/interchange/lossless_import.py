@@ -17,6 +17,7 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
 from turnkeep.model.usage import UsageFact
+from turnkeep.providers.messages import check_renderable
 from turnkeep.sessions.files.restoring import UNDER_WAY
 from turnkeep.sessions.state.grants import GRANT, Grant
 from turnkeep.sessions.view import Scope
@@ -148,6 +149,8 @@ def _entry(source: Source, number: int, value: Any) -> Entry:
             raise ValueError(f"it points at entry {target}")
         if isinstance(entry, Message) and number_of(entry.id) != number:
             raise ValueError(f"its id {entry.id!r:.40} belongs elsewhere in the log")
+        if isinstance(message := entry.summary if isinstance(entry, Boundary) else entry, Message):
+            check_renderable(message)
         if (entry.time_ms > 10**11 and not as_time(entry.time_ms)) or entry.time_ms < 0:
             raise ValueError("its time is out of range")
     except MALFORMED as error:

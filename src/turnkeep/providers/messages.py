@@ -11,6 +11,7 @@ from turnkeep.history.media import text_of
 from turnkeep.history.pairing import Pairing
 from turnkeep.history.repairs import Repair
 from turnkeep.history.rounds import join_fragments
+from turnkeep.model.deltas import is_json_object
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.providers.base import StreamFolder
@@ -53,6 +54,21 @@ def items(messages: list[Message], format: str) -> list[dict[str, Any]]:
     portable = [message if message.format in target.formats else _portable(message) for message in messages]
     kept = [message for message in portable if message.parts or message.format in target.formats]
     return target.renderer(target, target.default_quirks, None).render(kept)
+
+
+def check_renderable(message: Message) -> None:
+    """For a message that no parser made. One that cannot be rendered would block its session for good."""
+    for call in message.tool_calls:
+        if call.complete and call.raw_arguments.strip() and not is_json_object(call.raw_arguments):
+            raise InvalidInput(f"the arguments of the call {call.id!r:.60} are no JSON object")
+    if message.format in FORMATS:
+        try:
+            items([message], message.format)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InvalidInput(
+                f"a message does not hold what its format {message.format!r} needs ({error!r:.80});"
+                " leave `format` and `wire` out"
+            ) from None
 
 
 def _portable(message: Message) -> Message:

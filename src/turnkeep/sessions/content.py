@@ -11,6 +11,7 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import MAX_MESSAGE_BYTES, checked_id
 from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolCall, ToolResult
 from turnkeep.model.values import from_json, plain, to_json
+from turnkeep.providers.messages import check_renderable
 
 Content = str | Text | File | Sequence[str | Text | File | Mapping[str, Any]]
 
@@ -98,6 +99,7 @@ def neutral_copy(index: int, message: object) -> Message:
             part.status = "pending" if part.status in ("pending", "waiting", "skipped") else "unknown"
         elif isinstance(part, ToolResult):
             part.call_key, part.late = "", False
+    check_renderable(copy)
     return copy
 
 

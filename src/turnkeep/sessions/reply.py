@@ -94,6 +94,8 @@ class Reply:
                 raise InvalidState("feed() needs a format; give reply() the history that was sent")
             self._fed = True
             deltas = self._stream.feed(event)
+            if deltas and not self._draft.head.format:  # a stream may lack the opening event that says so
+                deltas = [PutHead(replace(self._draft.head, format=self._stream.format.name)), *deltas]
             self._take(deltas)
             return self._new_text.of(deltas)
 
