@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -26,8 +27,32 @@ def run(bench: Bench) -> None:
     report.target("append, over the floor by mean", append[OURS].mean / append[FLOOR].mean, goal=1.5)
     report.target("resume, faster by p50", resume[PEER].p50 / resume[OURS].p50, at_least=2, goal=3)
     report.target("file, smaller", size[PEER] / size[OURS], at_least=3, goal=4)
+    _steps_of_a_resume(bench)
     _deltas(bench)
     _start_up(bench)
+
+
+def _steps_of_a_resume(bench: Bench) -> None:
+    path, ids = bench.new_path(), [f"s{index}" for index in range(len(bench.sessions))]
+    with turnkeep.open(path) as store:
+        for id, messages in zip(ids, bench.sessions, strict=True):
+            store.create(id).append(messages, format="anthropic")
+    steps = {
+        "read, decompress, decode and fold": lambda store, id: store.read(id).context(),
+        "... and build the provider's dicts": lambda store, id: store.read(id).items("anthropic"),
+        "... and repair": lambda store, id: store.read(id).history("anthropic", model=stores.MODEL),
+        "... and take the lease": lambda store, id: store.resume(id).history("anthropic", model=stores.MODEL),
+    }
+
+    def trial(step: Callable[[turnkeep.Store, str], object]) -> float:
+        seconds = 0.0
+        for id in ids:
+            with turnkeep.open(path) as store:
+                seconds += timed(step, store, id)
+        return seconds
+
+    trials = {name: partial(trial, step) for name, step in steps.items()}
+    report.times("Where a resume's time goes", interleaved(trials, bench.scaled(30, 5)))
 
 
 def _deltas(bench: Bench) -> None:
