@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint requirements/pinned.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pinned.txt
 
-# Modules are compiled as they are first used, which halves the installation. Child processes need that cache.
+# The extras are compiled as they are first used, which halves their installation. Child processes need that cache.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test lint torture bench pin
@@ -40,5 +40,5 @@ $(VENV)/.core: pyproject.toml requirements/pinned.txt
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core requirements/dev.txt
-	$(INSTALL) --editable '.[all]' --requirement requirements/dev.txt
+	$(INSTALL) --no-compile --editable '.[all]' --requirement requirements/dev.txt
 	touch $@
