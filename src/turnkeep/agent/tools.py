@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import mimetypes
 import os
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,8 +59,8 @@ class Tool(Struct):
     # What an approval for the session covers. None: each call must be approved.
     grant_label: ClassVar[str | None] = None
 
-    def title(self) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def title(self) -> str: ...
 
     async def check(self, workspace: Workspace) -> Change | None:
         """Raises for a call that is bound to fail, so that nobody is asked to approve it."""
@@ -69,10 +70,10 @@ class Tool(Struct):
         return True
 
     async def grant(self, workspace: Workspace) -> None:
-        raise NotImplementedError
+        """Record an approval for the session. A tool with no `grant_label` has none to record."""
 
-    async def run(self, workspace: Workspace) -> str | File:
-        raise NotImplementedError
+    @abstractmethod
+    async def run(self, workspace: Workspace) -> str | File: ...
 
 
 class Read(Tool):
@@ -123,8 +124,8 @@ class _Changing(Tool):
     needs_whole_read: ClassVar[bool]
     path: FilePath
 
-    def changed(self, old: str | None) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def changed(self, old: str | None) -> str: ...
 
     async def check(self, workspace: Workspace) -> Change:
         path = workspace.resolved(self.path)
