@@ -201,16 +201,30 @@ def test_an_empty_namespace_option_names_the_default_tenant_alone(cli, store, tm
 
 def test_a_mistyped_store_is_not_created_on_either_database(cli, new_target):
     mistyped = new_target()
-    for looking in (["list"], ["search", "x"], ["usage"], ["prune", "--trash", "--dry-run"]):
-        assert cli("--db", mistyped, *looking)[0] == 0
-    for changing in (
+    for looking in (
+        ["list"],
+        ["search", "x"],
+        ["usage"],
+        ["restore"],
+        ["prune", "--trash", "--dry-run"],
+        ["redact", "--secrets", "--dry-run"],
+    ):
+        status, _, error = cli("--db", mistyped, *looking)
+        assert status == 0 and "There is no store" in error
+    for needing_one in (
+        ["show", "abc"],
+        ["history", "abc", "--for", "anthropic"],
+        ["export", "abc", "--format", "json"],
+        ["rewind", "abc", "--dry-run"],
+        ["search", "x", "--session", "abc"],
+        ["usage", "abc"],
         ["pin", "abc"],
         ["prune", "--trash", "--yes"],
         ["relink", "/old"],
         ["redact", "--secrets", "-y"],
     ):
-        status, _, error = cli("--db", mistyped, *changing)
-        assert status == 1 and "there is no store" in error
+        status, _, error = cli("--db", mistyped, *needing_one)
+        assert status == 1 and "there is no store" in error and error.count("\n") == 1
     with pytest.raises(turnkeep.StorageError):
         turnkeep.open(mistyped, read_only=True)
 
@@ -225,6 +239,7 @@ def test_odd_arguments_get_an_answer_or_one_line(cli):
 
 @pytest.mark.parametrize(("descriptor", "command"), [(0, "redact"), (0, "chat"), (1, "list")])
 def test_a_closed_standard_stream_reads_as_empty(tmp_path, descriptor, command):
+    turnkeep.open(tmp_path / "agent.db").close()
     child = run_cli("--db", tmp_path / "agent.db", command, preexec_fn=lambda: os.close(descriptor))
     assert child.stderr.count("\n") == 1
 

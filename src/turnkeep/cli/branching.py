@@ -53,7 +53,7 @@ def rewind(
     """
     if redo and (message or files_only or dry_run):
         raise click.UsageError("--redo goes only with --files and --force")
-    store = open_for_reading() if dry_run else open_existing()
+    store = open_for_reading(must_exist=True) if dry_run else open_existing()
     reader = store.read(session_id(store, id))
     if redo:
         with store.resume(reader.id) as session:

@@ -33,7 +33,7 @@ def export(id: str, format: str | None, output: Path | None) -> None:
       turnkeep export 3f2a -o session.json
       turnkeep export 3f2a --format markdown
     """
-    store = open_for_reading()
+    store = open_for_reading(must_exist=True)
     format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "json")
     text = export_session(store, session_id(store, id), format)
     if output is None or str(output) == "-":

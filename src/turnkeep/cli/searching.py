@@ -48,7 +48,7 @@ def search(query: tuple[str, ...], session: str | None, as_json: bool, **filters
       turnkeep search '"connection refused"' --tool bash --since 7d
       turnkeep search 'migrat*' --directory . --json
     """
-    store = _with_index(open_for_reading())
+    store = _with_index(open_for_reading(must_exist=bool(session)))
     hits = store.search(" ".join(query), session=session and session_id(store, session), **filters)
     if as_json:
         print_json(hits)

@@ -32,7 +32,7 @@ def show(id: str, branches: bool, branch: str | None, last: int | None, full: bo
       turnkeep show 3f2a --last 10
       turnkeep show 3f2a --branches
     """
-    store = open_for_reading()
+    store = open_for_reading(must_exist=True)
     session = store.read(session_id(store, id))
     if branches and as_json:
         print_json(session.branches())
@@ -131,7 +131,7 @@ def history(id: str, format: str, **options: Any) -> None:
     Example:
       turnkeep history 3f2a --for anthropic > request.json
     """
-    store = open_for_reading()
+    store = open_for_reading(must_exist=True)
     rendered = store.read(session_id(store, id)).history(format, **options)
     print_json(rendered.request)
     for repair in rendered.repairs:

@@ -9,6 +9,7 @@ import click
 
 import turnkeep
 from turnkeep import InvalidInput, NotFound, SessionNotFound, StorageError
+from turnkeep.model.text import one_line
 from turnkeep.storage import catalog
 from turnkeep.storage.database import Database, Settings
 from turnkeep.storage.failures import is_absent
@@ -52,16 +53,24 @@ def open_existing() -> Store:
         open_database(target(), Settings(read_only=True)).close()
     except StorageError as error:
         if is_absent(error):
-            place = label_of(resolve_target(target()))
-            raise NotFound(f"there is no store at {place}; check --db and TURNKEEP_DB") from None
+            raise _no_store() from None
         if error.code != "needs_migration":
             raise
     return open_store()
 
 
-def open_for_reading() -> Store:
+def _no_store() -> NotFound:
+    return NotFound(f"there is no store at {_place()}; check --db and TURNKEEP_DB")
+
+
+def _place() -> str:
+    return label_of(resolve_target(target()))
+
+
+def open_for_reading(*, must_exist: bool = False) -> Store:
     return _for_reading(
-        lambda target, read_only: turnkeep.open(target, namespace=namespace(), read_only=read_only)
+        lambda target, read_only: turnkeep.open(target, namespace=namespace(), read_only=read_only),
+        must_exist,
     )
 
 
@@ -70,12 +79,15 @@ def database_for_reading() -> Database:
     return _for_reading(lambda target, read_only: open_database(target, Settings(read_only=read_only)))
 
 
-def _for_reading(open: Callable[[str | None, bool], Opened]) -> Opened:
-    """Looking creates nothing: a store that is not there yet reads as empty."""
+def _for_reading(open: Callable[[str | None, bool], Opened], must_exist: bool = False) -> Opened:
+    """Looking creates nothing. A store that is not there reads as empty, with a note in case of a typo."""
     try:
         opened = open(target(), True)
     except StorageError as error:
         if is_absent(error):
+            if must_exist:
+                raise _no_store() from None
+            click.echo(f"There is no store at {one_line(_place())} yet.", err=True)
             opened = open(MEMORY, False)
         elif error.code == "needs_migration":
             opened = open(target(), False)

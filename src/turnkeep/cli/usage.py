@@ -44,7 +44,7 @@ def usage(id: str | None, by: Group, since: datetime | None, until: datetime | N
       turnkeep usage --by model --since 2026-03-01
       turnkeep usage 3f2a --by tool --json
     """
-    store = open_for_reading()
+    store = open_for_reading(must_exist=id is not None)
     report = store.usage if id is None else store.read(session_id(store, id)).usage
     totals = report.totals(by, since=since, until=until)
     if as_json:
