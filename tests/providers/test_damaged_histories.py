@@ -5,6 +5,7 @@ from contextlib import suppress
 from random import Random
 
 import pytest
+from botocore.exceptions import ParamValidationError
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -214,6 +215,15 @@ def test_another_turn_leaves_the_request_that_was_sent_as_a_prefix(random):
 @given(random=seeds)
 def test_the_providers_own_libraries_accept_every_rendering(format, random):
     judge(providers.build_history(context(*damaged(random)), format, **some_options(random)).request, format)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_providers_own_libraries_can_refuse_a_request(format):
+    history = providers.build_history(context(user("Hi")), format)
+    judge(history.request, format)
+    history.messages[0]["parts" if format == "gemini" else "content"] = 7
+    with pytest.raises((ValueError, ParamValidationError)):
+        judge(history.request, format)
 
 
 def cut_reply(random, session, history):
