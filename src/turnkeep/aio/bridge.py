@@ -2,13 +2,12 @@
 
 import asyncio
 import functools
-import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
+from turnkeep.aio import workers
 from turnkeep.model.errors import SessionBusy
 
 P = ParamSpec("P")
@@ -16,12 +15,6 @@ T = TypeVar("T")
 S = TypeVar("S")
 
 WAIT_STEP = 0.1
-
-
-@functools.cache
-def _threads(pid: int) -> ThreadPoolExecutor:
-    """Not the loop's own pool, which slow tools may fill. Threads start only as they are needed."""
-    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="turnkeep")
 
 
 async def off_loop(action: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
@@ -33,24 +26,25 @@ async def off_loop(action: Callable[[], T], undo: Callable[[T], object] | None =
         if not woken.done():
             woken.set_result(None)
 
-    def on_done(_: object) -> None:
+    def on_done() -> None:
         with suppress(RuntimeError):  # the loop is closed
             loop.call_soon_threadsafe(wake)
 
-    # Shielding `run_in_executor` would cost every call a further turn of the loop.
-    work = _threads(os.getpid()).submit(action)
-    work.add_done_callback(on_done)
+    job = workers.Job(action, on_done)
+    workers.submit(job)
     try:
         await woken
     except asyncio.CancelledError:
-        while not work.done():
+        while not job.done:
             woken = loop.create_future()
             with suppress(asyncio.CancelledError):
                 await woken
-        if work.exception() is None and undo is not None:
-            await off_loop(lambda: undo(work.result()))
+        if job.error is None and undo is not None:
+            await off_loop(lambda: undo(job.result))
         raise
-    return work.result()
+    if job.error is not None:
+        raise job.error
+    return job.result
 
 
 async def once_free(attempt: Callable[[], Awaitable[T]], wait: float) -> T:
