@@ -68,23 +68,23 @@ if TYPE_CHECKING:
         convert as convert,
         parse as parse,
     )
-    from turnkeep.sessions.branching import Branch as Branch
-    from turnkeep.sessions.files.handles import FileEdit as FileEdit
-    from turnkeep.sessions.files.restoring import FileChange as FileChange
+    from turnkeep.engine.branching import Branch as Branch
+    from turnkeep.files.handles import FileEdit as FileEdit
+    from turnkeep.files.restoring import FileChange as FileChange
     from turnkeep.sessions.log import SessionLog as SessionLog
     from turnkeep.sessions.reader import SessionReader as SessionReader
     from turnkeep.sessions.recovery import Recovery as Recovery
-    from turnkeep.sessions.reply import Reply as Reply
+    from turnkeep.engine.reply import Reply as Reply
     from turnkeep.sessions.session import Session as Session
-    from turnkeep.sessions.shared_context import SharedContext as SharedContext
-    from turnkeep.sessions.state.faces import Control as Control
-    from turnkeep.sessions.state.goal import Goal as Goal
-    from turnkeep.sessions.state.grants import Grant as Grant
-    from turnkeep.sessions.state.inputs import Input as Input
-    from turnkeep.sessions.state.preferences import Preferences as Preferences
-    from turnkeep.sessions.state.prompt_history import PastPrompt as PastPrompt
-    from turnkeep.sessions.state.todos import Todo as Todo
-    from turnkeep.sessions.state.workflows import WorkflowRun as WorkflowRun
+    from turnkeep.state.shared_context import SharedContext as SharedContext
+    from turnkeep.sessions.control import Control as Control
+    from turnkeep.state.goal import Goal as Goal
+    from turnkeep.state.grants import Grant as Grant
+    from turnkeep.state.inputs import Input as Input
+    from turnkeep.state.preferences import Preferences as Preferences
+    from turnkeep.state.prompt_history import PastPrompt as PastPrompt
+    from turnkeep.state.todos import Todo as Todo
+    from turnkeep.sessions.workflows import WorkflowRun as WorkflowRun
     from turnkeep.sessions.store import Store as Store, open as open
     from turnkeep.storage.migrate import Progress as Progress
     # isort: on
@@ -127,23 +127,23 @@ _NAMES_BY_MODULE = {
     "model.usage": ["UsageFact", "UsageTotal"],
     "model.workflow": ["WorkflowEvent", "WorkflowInfo", "WorkflowStep"],
     "providers": ["Divergence", "History", "Repair", "RestorePolicy", "check", "convert", "parse"],
-    "sessions.branching": ["Branch"],
-    "sessions.files.handles": ["FileEdit"],
-    "sessions.files.restoring": ["FileChange"],
+    "engine.branching": ["Branch"],
+    "files.handles": ["FileEdit"],
+    "files.restoring": ["FileChange"],
     "sessions.log": ["SessionLog"],
     "sessions.reader": ["SessionReader"],
     "sessions.recovery": ["Recovery"],
-    "sessions.reply": ["Reply"],
+    "engine.reply": ["Reply"],
     "sessions.session": ["Session"],
-    "sessions.shared_context": ["SharedContext"],
-    "sessions.state.faces": ["Control"],
-    "sessions.state.goal": ["Goal"],
-    "sessions.state.grants": ["Grant"],
-    "sessions.state.inputs": ["Input"],
-    "sessions.state.preferences": ["Preferences"],
-    "sessions.state.prompt_history": ["PastPrompt"],
-    "sessions.state.todos": ["Todo"],
-    "sessions.state.workflows": ["WorkflowRun"],
+    "state.shared_context": ["SharedContext"],
+    "sessions.control": ["Control"],
+    "state.goal": ["Goal"],
+    "state.grants": ["Grant"],
+    "state.inputs": ["Input"],
+    "state.preferences": ["Preferences"],
+    "state.prompt_history": ["PastPrompt"],
+    "state.todos": ["Todo"],
+    "sessions.workflows": ["WorkflowRun"],
     "sessions.store": ["Store", "open"],
     "storage.migrate": ["Progress"],
 }

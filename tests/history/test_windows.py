@@ -5,7 +5,7 @@ import pytest
 from tests.support.conversations import assistant, call, image, render, result, rules, user
 from tests.support.turns import ask_for_tools, turn
 from turnkeep import File, InvalidInput, Message, RestorePolicy, StorageError, Text
-from turnkeep.storage.log import Log
+from turnkeep.storage.log.reading import Log
 
 
 def contents(history):

@@ -12,7 +12,7 @@ from tests.interchange import test_cowagent
 from tests.support.children import run_cli, running_python
 from tests.support.transcripts import claude_chain, claude_line, jsonl, kept_records, take, whole_log, write
 from tests.support.turns import texts, turn
-from turnkeep.interchange import staging
+from turnkeep.interchange.pipeline import staging
 from turnkeep.interchange.reading.source import Source
 
 FOUR = claude_chain("one", "1", "two", "2")

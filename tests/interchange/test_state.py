@@ -18,8 +18,8 @@ from tests.support.transcripts import (
     write,
 )
 from tests.support.turns import turn
-from turnkeep.interchange import session_state, staging
-from turnkeep.sessions.files.restoring import UNDER_WAY
+from turnkeep.files.restoring import UNDER_WAY
+from turnkeep.interchange.pipeline import session_state, staging
 from turnkeep.storage import bulk, catalog
 
 

@@ -9,7 +9,7 @@ from tests.support.model_events import script
 from tests.support.model_server import Call, Reply
 from tests.support.turns import ask_for_tools, say, turn
 from turnkeep import Divergence, InvalidState, Reasoning, providers
-from turnkeep.storage.log import Log
+from turnkeep.storage.log.reading import Log
 
 
 def record(session, history, reply):

@@ -2,7 +2,8 @@ import pytest
 
 from tests.support.turns import texts, turn
 from turnkeep import File, NotFound, SessionNotFound, Text
-from turnkeep.storage import blobs, codec
+from turnkeep.storage import codec
+from turnkeep.storage.log import blobs
 
 PDF = File("application/pdf", bytes(range(256)) * 20)
 

@@ -18,8 +18,9 @@ import turnkeep
 from tests.torture.audit import broken_promises
 from tests.torture.workload import Agent
 from turnkeep.history import rounds
-from turnkeep.storage import appending, leases, migrate
+from turnkeep.storage import leases, migrate
 from turnkeep.storage.database import Database
+from turnkeep.storage.log import appending
 
 _doing = mmap.mmap(-1, 32)  # shared with the victim: the write that it is in
 

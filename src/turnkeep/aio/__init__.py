@@ -5,10 +5,10 @@ first, so cancellation never leaves half of one.
 """
 
 from turnkeep.aio.bridge import off_loop
+from turnkeep.aio.control import Control
 from turnkeep.aio.interchange import export_session, import_sessions
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Reply, Session, SessionReader
-from turnkeep.aio.state import Control
 from turnkeep.aio.store import Store, open
 from turnkeep.aio.workflows import WorkflowRun
 

@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from turnkeep.aio.bridge import Twin, awaited, off_loop
-from turnkeep.sessions import shared_context
-from turnkeep.sessions.files import handles
-from turnkeep.sessions.files.workspace import Path
+from turnkeep.files import handles
+from turnkeep.files.workspace import Path
+from turnkeep.state import shared_context
 
 H = TypeVar("H", bound=handles.FileHistory)
 

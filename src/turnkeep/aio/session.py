@@ -8,15 +8,16 @@ from collections.abc import Awaitable, Callable, Coroutine
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from turnkeep.aio import state
 from turnkeep.aio.bridge import WAIT_STEP, Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
 from turnkeep.aio.log import SessionLog
-from turnkeep.aio.state import ReadableState
+from turnkeep.engine import content, reply
+from turnkeep.engine.calls import key_of
+from turnkeep.engine.compaction import Compaction
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
 from turnkeep.providers import History
-from turnkeep.sessions import content, reader, reply, session
-from turnkeep.sessions.calls import key_of
-from turnkeep.sessions.compaction import Compaction
+from turnkeep.sessions import reader, session
 from turnkeep.sessions.recovery import Recovery
 
 P = ParamSpec("P")
@@ -25,7 +26,7 @@ R = TypeVar("R", bound=reader.SessionReader)
 S = TypeVar("S")
 
 
-class _Reading(ReadableState[R]):
+class _Reading(Twin[R]):
     """Properties cannot be awaited, so each awaited call brings them up to date on its thread."""
 
     def __init__(self, sync: R) -> None:
@@ -65,6 +66,38 @@ class _Reading(ReadableState[R]):
     transcript = awaited(reader.SessionReader.transcript)
     branches = awaited(reader.SessionReader.branches)
     call = awaited(reader.SessionReader.call)
+
+    @property
+    def entries(self) -> state.Entries:
+        return state.Entries(self.sync.entries)
+
+    @property
+    def inputs(self) -> state.Inputs:
+        return state.Inputs(self.sync.inputs, self._run)
+
+    @property
+    def grants(self) -> state.Grants:
+        return state.Grants(self.sync.grants)
+
+    @property
+    def preferences(self) -> state.SessionPreferences:
+        return state.SessionPreferences(self.sync.preferences)
+
+    @property
+    def todos(self) -> state.Todos:
+        return state.Todos(self.sync.todos)
+
+    @property
+    def goal(self) -> state.SessionGoal:
+        return state.SessionGoal(self.sync.goal)
+
+    @property
+    def usage(self) -> state.SessionUsage:
+        return state.SessionUsage(self.sync.usage)
+
+    @property
+    def project(self) -> state.Project:
+        return state.Project(self.sync.project)
 
     async def close(self) -> None:
         await off_loop(self.sync.close)

@@ -6,10 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from turnkeep.aio.bridge import Twin, awaited
-from turnkeep.sessions.state import (
+from turnkeep.state import (
     changes,
     entries,
-    faces,
     goal,
     grants,
     inputs,
@@ -23,9 +22,6 @@ from turnkeep.sessions.state import (
 
 T = TypeVar("T")
 S = TypeVar("S")
-Shared = TypeVar("Shared", bound=faces.SharedState)
-Readable = TypeVar("Readable", bound=faces.ReadableState)
-OfStore = TypeVar("OfStore", bound=faces.StoreState)
 Report = TypeVar("Report", bound=usage.UsageReport)
 
 
@@ -149,71 +145,3 @@ class Changes(Twin[changes.Changes]):
         while (current := await self.version()) == version and (left := deadline - time.monotonic()) > 0:
             await asyncio.sleep(min(changes.POLL_SECONDS, left))
         return current
-
-
-class SharedState(Twin[Shared]):
-    @property
-    def entries(self) -> Entries:
-        return Entries(self.sync.entries)
-
-    @property
-    def inputs(self) -> Inputs:
-        return Inputs(self.sync.inputs, self._run)
-
-    @property
-    def grants(self) -> Grants:
-        return Grants(self.sync.grants)
-
-
-class ReadableState(SharedState[Readable]):
-    @property
-    def preferences(self) -> SessionPreferences:
-        return SessionPreferences(self.sync.preferences)
-
-    @property
-    def todos(self) -> Todos:
-        return Todos(self.sync.todos)
-
-    @property
-    def goal(self) -> SessionGoal:
-        return SessionGoal(self.sync.goal)
-
-    @property
-    def usage(self) -> SessionUsage:
-        return SessionUsage(self.sync.usage)
-
-    @property
-    def project(self) -> Project:
-        return Project(self.sync.project)
-
-
-class StoreState(Twin[OfStore]):
-    relink = awaited(faces.StoreState.relink)
-    related_directories = awaited(faces.StoreState.related_directories)
-
-    @property
-    def usage(self) -> UsageReport[usage.UsageReport]:
-        return UsageReport(self.sync.usage)
-
-    @property
-    def settings(self) -> Settings:
-        return Settings(self.sync.settings)
-
-    @property
-    def prompts(self) -> PromptHistory:
-        return PromptHistory(self.sync.prompts)
-
-    @property
-    def changes(self) -> Changes:
-        return Changes(self.sync.changes)
-
-
-class Control(SharedState[faces.Control]):
-    """What any worker may do to a session with no lease."""
-
-    info = awaited(faces.Control.info)
-    update = awaited(faces.Control.update)
-
-    @property
-    def id(self) -> str:
-        return self.sync.id

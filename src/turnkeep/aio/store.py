@@ -5,14 +5,15 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self
 
-from turnkeep.aio.bridge import Opening, awaited, off_loop, once_free
+from turnkeep.aio import state
+from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop, once_free
+from turnkeep.aio.control import Control
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Session, SessionReader, opened, opening
-from turnkeep.aio.state import Control, StoreState
-from turnkeep.aio.upkeep import Upkeep
 from turnkeep.aio.workflows import Workflows
 from turnkeep.sessions import session, store
-from turnkeep.sessions.state.hooks import Hook, checked_hook
+from turnkeep.sessions.hooks import Hook, checked_hook
+from turnkeep.state.usage import UsageReport
 
 P = ParamSpec("P")
 
@@ -48,7 +49,7 @@ async def _with_hooks(owner: "Store", resuming: Coroutine[Any, Any, Session]) ->
     return resumed
 
 
-class Store(StoreState[store.Store], Upkeep):
+class Store(Twin[store.Store]):
     """Get one from `turnkeep.aio.open`, or wrap a synchronous store: `Store(store)`."""
 
     create = opening(store.Store.create)
@@ -57,6 +58,16 @@ class Store(StoreState[store.Store], Upkeep):
     fork = opening(store.Store.fork)
     sessions = awaited(store.Store.sessions)
     find_entries = awaited(store.Store.find_entries)
+    relink = awaited(store.Store.relink)
+    related_directories = awaited(store.Store.related_directories)
+    search = awaited(store.Store.search)
+    redact = awaited(store.Store.redact)
+    delete = awaited(store.Store.delete)
+    restore = awaited(store.Store.restore)
+    prune = awaited(store.Store.prune)
+    backup = awaited(store.Store.backup)
+    doctor = awaited(store.Store.doctor)
+    salvage = awaited(store.Store.salvage)
     close = awaited(store.Store.close)
 
     def namespace(self, name: str) -> "Store":
@@ -83,6 +94,22 @@ class Store(StoreState[store.Store], Upkeep):
     @property
     def workflows(self) -> Workflows:
         return Workflows(self.sync.workflows)
+
+    @property
+    def usage(self) -> state.UsageReport[UsageReport]:
+        return state.UsageReport(self.sync.usage)
+
+    @property
+    def settings(self) -> state.Settings:
+        return state.Settings(self.sync.settings)
+
+    @property
+    def prompts(self) -> state.PromptHistory:
+        return state.PromptHistory(self.sync.prompts)
+
+    @property
+    def changes(self) -> state.Changes:
+        return state.Changes(self.sync.changes)
 
     async def __aenter__(self) -> Self:
         return self

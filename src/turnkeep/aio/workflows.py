@@ -8,8 +8,9 @@ from typing import Any, Self, TypeVar
 
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop, once_free
 from turnkeep.aio.session import _called, opening
-from turnkeep.sessions.state import checks, workflows
-from turnkeep.sessions.state.workflow_journal import Batch, Node
+from turnkeep.sessions import workflows
+from turnkeep.sessions.workflow_journal import Batch, Node
+from turnkeep.state import checks
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ import click
 from turnkeep import FileChange, InvalidState, SessionReader
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.stores import message_id, open_existing, open_for_reading, session_id
-from turnkeep.sessions.branching import active_prompt
+from turnkeep.engine.branching import active_prompt
 
 
 @click.command()

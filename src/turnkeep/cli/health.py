@@ -10,10 +10,10 @@ from turnkeep import Checkup, Problem, Store
 from turnkeep.cli import stores
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.quantities import counted, size_in_words
-from turnkeep.sessions.upkeep.doctor import Doctor
-from turnkeep.sessions.upkeep.salvage import salvage
 from turnkeep.storage.database import Settings
 from turnkeep.storage.target import connect, resolve_target
+from turnkeep.upkeep.doctor import Doctor
+from turnkeep.upkeep.salvage import salvage
 
 _ERRORS_SHOWN, _WARNINGS_SHOWN = 20, 3
 

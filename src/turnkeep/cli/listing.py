@@ -41,8 +41,8 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
             f"No sessions in {one_line(os.getcwd())}. `turnkeep list --all` looks everywhere.", err=True
         )
     if directory and not sessions:
-        from turnkeep.sessions.state import relinking
-        from turnkeep.sessions.view import Scope
+        from turnkeep.engine.view import Scope
+        from turnkeep.state import relinking
 
         if hint := relinking.hint(Scope(db, namespace), directory):
             click.echo(f"Hint: {one_line(hint)}.", err=True)

@@ -10,7 +10,7 @@ from turnkeep import SearchHit, StorageError, Store
 from turnkeep.cli.output import harmless, local_time, one_line, print_json
 from turnkeep.cli.quantities import MOMENT
 from turnkeep.cli.stores import open_for_reading, open_store, session_id
-from turnkeep.sessions.search import indexing
+from turnkeep.search import indexing
 
 # Fewer entries than this are read in a blink, and the store is left untouched.
 _WORTH_INDEXING = 2000

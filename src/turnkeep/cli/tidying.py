@@ -10,9 +10,9 @@ from turnkeep.cli.listing import print_table
 from turnkeep.cli.output import local_time, one_line, print_json
 from turnkeep.cli.quantities import AGE, SIZE, counted, size_in_words
 from turnkeep.cli.stores import open_existing, open_for_reading, session_id
-from turnkeep.sessions.upkeep.pruning import Plan
-from turnkeep.sessions.upkeep.rules import PruneRules
 from turnkeep.storage import catalog
+from turnkeep.upkeep.pruning import Plan
+from turnkeep.upkeep.rules import PruneRules
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask. Needed when there is no terminal.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show the preview.")

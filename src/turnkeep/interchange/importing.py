@@ -10,13 +10,13 @@ import apsw
 from msgspec import Struct
 
 from turnkeep.interchange.fields import MALFORMED, digest
-from turnkeep.interchange.intake import Intake
 from turnkeep.interchange.own_files import OwnFiles
+from turnkeep.interchange.pipeline.intake import Intake
+from turnkeep.interchange.pipeline.staging import Staging
 from turnkeep.interchange.reading.database import SIDECARS, stamp_of
 from turnkeep.interchange.reading.source import Source
 from turnkeep.interchange.registry import IMPORTERS, importers
 from turnkeep.interchange.report import FileReport, ImportReport
-from turnkeep.interchange.staging import Staging
 from turnkeep.model.errors import InvalidInput
 from turnkeep.sessions.store import Store
 from turnkeep.storage import bulk

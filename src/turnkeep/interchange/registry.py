@@ -11,12 +11,12 @@ from turnkeep.providers import FORMATS
 from turnkeep.sessions.reader import SessionReader
 
 if TYPE_CHECKING:
-    from turnkeep.interchange.intake import Intake
+    from turnkeep.interchange.pipeline.intake import Intake
     from turnkeep.interchange.reading.source import Source
 
 # Format to module. The first that recognises a file reads it, so the most particular come first.
 IMPORTERS = {
-    "turnkeep": "lossless_import",
+    "turnkeep": "lossless",
     "zcode": "zcode",
     "opencode": "opencode",
     "zed": "zed",
@@ -31,12 +31,12 @@ IMPORTERS = {
 }
 # Format to "module:function".
 EXPORTERS = {
-    "json": "lossless_export:export_json",
-    "markdown": "markdown:export_markdown",
+    "json": "exporters.lossless:export_json",
+    "markdown": "exporters.markdown:export_markdown",
     "html": "html:export_html",
-    "atif": "atif_export:export_atif",
-    "zed": "zed_export:export_zed",
-    "zed-older": "zed_export:export_for_older_zed",
+    "atif": "exporters.atif:export_atif",
+    "zed": "exporters.zed:export_zed",
+    "zed-older": "exporters.zed:export_for_older_zed",
 }
 EXPORT_FORMATS = (*EXPORTERS, *FORMATS)
 
@@ -53,7 +53,8 @@ class Importer(Protocol):
 @cache
 def importers() -> dict[str, Importer]:
     return {
-        name: cast(Importer, import_module(f"{__package__}.{module}")) for name, module in IMPORTERS.items()
+        name: cast(Importer, import_module(f"{__package__}.importers.{module}"))
+        for name, module in IMPORTERS.items()
     }
 
 
@@ -61,7 +62,7 @@ def exporter(format: str) -> Callable[[SessionReader], str]:
     if format not in EXPORT_FORMATS:
         known = ", ".join(EXPORT_FORMATS)
         raise InvalidInput(f"unknown format {format!r:.60}; use one of {known}", code="unknown_format")
-    module, _, name = EXPORTERS.get(format, "request_export:export_request").partition(":")
+    module, _, name = EXPORTERS.get(format, "exporters.request:export_request").partition(":")
     function = getattr(import_module(f"{__package__}.{module}"), name)
     return cast(
         Callable[[SessionReader], str], function if format in EXPORTERS else partial(function, format=format)

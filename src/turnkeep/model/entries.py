@@ -75,6 +75,10 @@ class Note(Struct, tag=6, array_like=True, gc=False):
 Entry = Message | CallUpdate | Jump | Boundary | Sent | Eviction | Note
 
 
+# The name of the notes that hold file checkpoints.
+CHECKPOINT = "turnkeep.checkpoint"
+
+
 class Damage(Struct, frozen=True):
     """Entries `first` to `last` could not be read in full. Their bytes stay in the store."""
 

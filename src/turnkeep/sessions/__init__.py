@@ -1,1 +1,1 @@
-"""The verbs: Store, Session, Reply and the small objects on them."""
+"""The objects that a program holds: Store, Session, SessionReader, Control and SessionLog."""

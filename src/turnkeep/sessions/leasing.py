@@ -6,17 +6,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+from turnkeep.engine import content
+from turnkeep.engine.content import Content
+from turnkeep.engine.forks import ForkPlan
+from turnkeep.engine.view import Scope, View
+from turnkeep.engine.writer import Writer
+from turnkeep.files import restoring
 from turnkeep.model.errors import InvalidState, SessionNotFound
 from turnkeep.model.limits import checked_id
-from turnkeep.sessions import content
-from turnkeep.sessions.content import Content
-from turnkeep.sessions.files import restoring
-from turnkeep.sessions.forks import ForkPlan
+from turnkeep.sessions.hooks import ResumeHooks
 from turnkeep.sessions.session import Session
-from turnkeep.sessions.state import repository
-from turnkeep.sessions.state.hooks import ResumeHooks
-from turnkeep.sessions.view import Scope, View
-from turnkeep.sessions.writer import Writer
+from turnkeep.state import repository
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import NewSession, State
 from turnkeep.storage.database import Conflict, Transaction
@@ -56,15 +56,18 @@ class OpenSessions:
 
 class Leasing:
     def __init__(self, scope: Scope, open_sessions: OpenSessions) -> None:
-        self._scope, self._db, self._open_sessions = scope, scope.db, open_sessions
+        self.scope, self._db, self.open_sessions = scope, scope.db, open_sessions
 
     def find(self, id: str) -> State:
-        state = catalog.find(self._db, self._scope.namespace, checked_id(id, "a session id"))
+        state = catalog.find(self._db, self.scope.namespace, checked_id(id, "a session id"))
         if state is None:
             raise SessionNotFound(
                 f"there is no session {id!r}; list the sessions, or resume with create=True"
             )
         return state
+
+    def view(self, id: str) -> View:
+        return View(self.scope, id, self.find(id))
 
     def create(
         self, new: NewSession, details: dict[str, Any] | None = None, *, raise_on_unknown: bool = False
@@ -73,9 +76,9 @@ class Leasing:
         new.repository = repository.identity_of(new.directory) if new.directory else ""
 
         def insert(tx: Transaction, token: int) -> int:
-            log = catalog.insert(tx, self._scope.namespace, new)
+            log = catalog.insert(tx, self.scope.namespace, new)
             if details:
-                catalog.update(tx, self._scope.namespace, log, **details)
+                catalog.update(tx, self.scope.namespace, log, **details)
             leases.grant(tx, self._db, log, token)
             return log
 
@@ -99,13 +102,13 @@ class Leasing:
                 return None
             raise
         assert state is not None
-        return self._session(Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown), crashed=False)
+        return self._session(Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown), crashed=False)
 
     def resume(
         self, id: str, *, wait: float = 0, takeover: bool = False, raise_on_unknown: bool = False
     ) -> Session:
-        if state := leases.acquire_if_free(self._db, self._scope.namespace, checked_id(id, "a session id")):
-            writer = Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown)
+        if state := leases.acquire_if_free(self._db, self.scope.namespace, checked_id(id, "a session id")):
+            writer = Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown)
             return self._session(writer, crashed=bool(state.streaming))
         deadline, pause = time.monotonic() + wait, 0.005
         while True:
@@ -117,7 +120,7 @@ class Leasing:
                 crashed = bool(seen.token or seen.streaming)
                 if state := leases.acquire(self._db, seen, takeover=takeover):
                     return self._session(
-                        Writer(self._scope, id, state, raise_on_unknown=raise_on_unknown), crashed
+                        Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown), crashed
                     )
             elif (left := deadline - time.monotonic()) <= 0:
                 raise leases.busy(id, seen)
@@ -130,11 +133,11 @@ class Leasing:
             if crashed:
                 writer.settle()
                 writer.found_file_rewind = restoring.roll_back_after_kill(writer)
-            session = Session(writer, self.fork, self._open_sessions.remove)
+            session = Session(writer, self.fork, self.open_sessions.remove)
         except BaseException:
             writer.close()
             raise
-        self._open_sessions.add(session)
+        self.open_sessions.add(session)
         return session
 
     def fork(
@@ -144,10 +147,10 @@ class Leasing:
         if key is not None:
             checked_id(key, "a fork key")
         while True:
-            plan = ForkPlan(View(self._scope, id, self.find(id)), before, key, prompt)
-            if key is not None and (made := catalog.find(self._db, self._scope.namespace, plan.id)):
+            plan = ForkPlan(self.view(id), before, key, prompt)
+            if key is not None and (made := catalog.find(self._db, self.scope.namespace, plan.id)):
                 plan.check_same_arguments(made.log)
-                return self._open_sessions.get(made.log) or self.resume(plan.id)
+                return self.open_sessions.get(made.log) or self.resume(plan.id)
             if session := self._born_leased("fork", plan.id, plan.insert):
                 return session
 

@@ -7,17 +7,17 @@ from contextlib import suppress
 from typing import Any
 
 from turnkeep import providers
+from turnkeep.engine.branching import taking_off
+from turnkeep.engine.content import messages_from
+from turnkeep.engine.guest import Guest
+from turnkeep.engine.view import Scope
+from turnkeep.engine.writer import Writer
 from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, message_id, now_ms, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState
 from turnkeep.model.messages import Message, ToolResult
 from turnkeep.model.values import plain
-from turnkeep.sessions.branching import taking_off
-from turnkeep.sessions.content import messages_from
-from turnkeep.sessions.guest import Guest
-from turnkeep.sessions.state import checks
-from turnkeep.sessions.state.entries import checked_key, kind_of
-from turnkeep.sessions.view import Scope
-from turnkeep.sessions.writer import Writer
+from turnkeep.state import checks
+from turnkeep.state.entries import checked_key, kind_of
 from turnkeep.storage import catalog
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.record_lookup import SessionRecords

@@ -1,22 +1,31 @@
 """The reading half of a session."""
 
 from types import TracebackType
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from turnkeep import providers
+from turnkeep.engine import branching, calls, paging
+from turnkeep.engine.branching import Branch
+from turnkeep.engine.view import View
+from turnkeep.files.handles import FileHistory
 from turnkeep.model.errors import StorageError
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.providers import History, HistoryOptions
-from turnkeep.sessions import branching, calls, paging
-from turnkeep.sessions.branching import Branch
-from turnkeep.sessions.files.handles import FileHistory
-from turnkeep.sessions.state import details
-from turnkeep.sessions.state.faces import ReadableState
-from turnkeep.sessions.view import View
+from turnkeep.state import details
+from turnkeep.state.entries import Entries
+from turnkeep.state.inputs import Inputs
+
+if TYPE_CHECKING:
+    from turnkeep.state.goal import SessionGoal
+    from turnkeep.state.grants import Grants
+    from turnkeep.state.preferences import SessionPreferences
+    from turnkeep.state.project import Project
+    from turnkeep.state.todos import Todos
+    from turnkeep.state.usage import SessionUsage
 
 
-class SessionReader(ReadableState):
+class SessionReader:
     """Reads a session with no lease and no writes. Each call sees what a live writer has committed."""
 
     def __init__(self, view: View) -> None:
@@ -99,6 +108,58 @@ class SessionReader(ReadableState):
         """One tool call, by its key."""
         with self._view.lock:
             return calls.locate(self._view, calls.key_of(key)).call
+
+    @property
+    def entries(self) -> Entries:
+        """Typed, keyed values under names of the caller's choice."""
+        return Entries(self._view)
+
+    @property
+    def inputs(self) -> Inputs:
+        """What the user has sent and the conversation has not yet taken in."""
+        return Inputs(self._view)
+
+    @property
+    def grants(self) -> "Grants":
+        """The paths and hosts that the user has allowed."""
+        from turnkeep.state.grants import Grants
+
+        return Grants(self._view)
+
+    @property
+    def preferences(self) -> "SessionPreferences":
+        """The chosen model and mode, the unsent draft and the like."""
+        from turnkeep.state.preferences import SessionPreferences
+
+        # It holds unsaved values, so even racing threads must get the same one.
+        kept: SessionPreferences = vars(self).setdefault("_preferences", SessionPreferences(self._view))
+        return kept
+
+    @property
+    def todos(self) -> "Todos":
+        from turnkeep.state.todos import Todos
+
+        return Todos(self._view)
+
+    @property
+    def goal(self) -> "SessionGoal":
+        from turnkeep.state.goal import SessionGoal
+
+        return SessionGoal(self._view)
+
+    @property
+    def usage(self) -> "SessionUsage":
+        """The tokens and time that this session has spent."""
+        from turnkeep.state.usage import SessionUsage
+
+        return SessionUsage(self._view)
+
+    @property
+    def project(self) -> "Project":
+        """The snapshot of the project at the start, and what has drifted from it."""
+        from turnkeep.state.project import Project
+
+        return Project(self._view)
 
     def close(self) -> None:
         """Free what is loaded."""

@@ -5,7 +5,7 @@ from msgspec import Struct
 from turnkeep.history.conversation import Conversation
 from turnkeep.model.entries import Damage, number_of
 from turnkeep.model.messages import Message, ToolCall
-from turnkeep.sessions.state.inputs import Input
+from turnkeep.state.inputs import Input
 
 
 class Recovery(Struct, frozen=True, kw_only=True):

@@ -1,31 +1,32 @@
 """A session with its lease: the one writer of a conversation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
+from turnkeep.engine import branching, compaction, prompts
+from turnkeep.engine.calls import key_of
+from turnkeep.engine.compaction import Compaction
+from turnkeep.engine.content import Content, messages_from, prompt_from
+from turnkeep.engine.journal import Journal
+from turnkeep.engine.reply import Reply
+from turnkeep.engine.writer import Writer
+from turnkeep.files import restoring
+from turnkeep.files.handles import Files
+from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message, ToolCall, ToolResult
 from turnkeep.providers import History
-from turnkeep.sessions import branching, compaction, prompts
-from turnkeep.sessions.calls import key_of
-from turnkeep.sessions.compaction import Compaction
-from turnkeep.sessions.content import Content, messages_from, prompt_from
-from turnkeep.sessions.files import restoring
-from turnkeep.sessions.files.handles import Files
-from turnkeep.sessions.journal import Journal
 from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.recovery import Recovery, recovery_of
-from turnkeep.sessions.reply import Reply
-from turnkeep.sessions.shared_context import SharedContexts
-from turnkeep.sessions.state.faces import WritableState
-from turnkeep.sessions.writer import Writer
+from turnkeep.state import details
+from turnkeep.state.shared_context import SharedContexts
 
 Fork = Callable[..., "Session"]
 
 
-class Session(SessionReader, WritableState):
+class Session(SessionReader):
     """Get one from `Store.create` or `Store.resume`. It is safe to use from several threads."""
 
     files: Files
@@ -153,6 +154,22 @@ class Session(SessionReader, WritableState):
     def unevict(self, message_id: str, part: int | tuple[int, int] = 0) -> None:
         """Show an evicted part to the model again."""
         compaction.set_evicted(self._writer, message_id, part, False)
+
+    def update(self, **changes: Unpack[details.Update]) -> SessionInfo:
+        """Change the title or other metadata, all or nothing. None clears a value.
+
+        A title given with `title_source="generated"` never replaces the user's. `metadata` is merged.
+        """
+        return details.update(self._view, changes)
+
+    def remind(self) -> Message | None:
+        """Tell the model of its goal and todos, in a stored message that only it sees.
+
+        Returns None, and adds nothing, if there is nothing to tell or the model's context already says it.
+        """
+        from turnkeep.state import reminder
+
+        return reminder.remind(self._writer)
 
     def close(self) -> None:
         """Release the lease. A reply in progress is kept as interrupted, and running calls as unknown."""

@@ -3,35 +3,40 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
+from turnkeep.engine.access import Unleased
+from turnkeep.engine.content import Content
+from turnkeep.engine.view import Scope
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
-from turnkeep.sessions.content import Content
+from turnkeep.model.reports import Checkup, Pruning, Redaction, SearchHit
+from turnkeep.sessions.control import Control
+from turnkeep.sessions.hooks import Hook, checked_hook, run_hooks
 from turnkeep.sessions.leasing import Leasing, OpenSessions
 from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.session import Session
-from turnkeep.sessions.state import details, relinking
-from turnkeep.sessions.state.access import Unleased
-from turnkeep.sessions.state.checks import Directory as Directory
-from turnkeep.sessions.state.checks import normal_directory as normal_directory
-from turnkeep.sessions.state.entries import checked_key, kind_of
-from turnkeep.sessions.state.faces import Control, StoreState
-from turnkeep.sessions.state.hooks import Hook, checked_hook, run_hooks
-from turnkeep.sessions.upkeep.faces import Upkeep
-from turnkeep.sessions.upkeep.rules import PruneRules, check_rules
-from turnkeep.sessions.view import Scope, View
-from turnkeep.storage import catalog, record_lookup
+from turnkeep.state import details, relinking
+from turnkeep.state.checks import Directory as Directory
+from turnkeep.state.checks import normal_directory as normal_directory
+from turnkeep.state.entries import checked_key, kind_of
+from turnkeep.storage import catalog, database, record_lookup
 from turnkeep.storage.catalog import NewSession
-from turnkeep.storage.database import Durability, Settings
+from turnkeep.storage.database import Durability
 from turnkeep.storage.migrate import Progress
 from turnkeep.storage.target import Target, open_database
+from turnkeep.upkeep.rules import PruneRules, check_rules
 
 if TYPE_CHECKING:
-    from turnkeep.sessions.state.workflows import Workflows
+    from turnkeep.sessions.workflows import Workflows
+    from turnkeep.state.changes import Changes
+    from turnkeep.state.prompt_history import PromptHistory
+    from turnkeep.state.settings import Settings
+    from turnkeep.state.usage import UsageReport
 
 OnUnknown = Literal["tell", "raise"]
 
@@ -72,18 +77,17 @@ def open(
         check_rules(retention)
     filter = None
     if redact or redact_secrets:
-        from turnkeep.sessions.redaction.filters import write_filter
+        from turnkeep.engine.write_filter import write_filter
 
         filter = write_filter(redact, redact_secrets)
-    db = open_database(
-        target, Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds), progress
-    )
+    settings = database.Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds)
+    db = open_database(target, settings, progress)
     db.filter = filter
     if delta_window is None:
         delta_window = POSTGRES_DELTA_WINDOW if db.dialect == "postgresql" else 0
     scope = Scope(db, namespace, delta_window, keep_reasoning)
     if retention and not read_only:
-        from turnkeep.sessions.upkeep.pruning import apply_retention
+        from turnkeep.upkeep.pruning import apply_retention
 
         try:
             apply_retention(scope, retention)
@@ -93,7 +97,7 @@ def open(
     return Store(scope, OpenSessions(), owns_database=True)
 
 
-class Store(StoreState, Upkeep):
+class Store:
     """Get one from `turnkeep.open`. It is safe across threads, and reconnects after `os.fork`."""
 
     def __init__(self, scope: Scope, open_sessions: OpenSessions, *, owns_database: bool) -> None:
@@ -181,9 +185,9 @@ class Store(StoreState, Upkeep):
     @property
     def workflows(self) -> "Workflows":
         """Journals of scripts that orchestrate subagents."""
-        from turnkeep.sessions.state.workflows import Workflows
+        from turnkeep.sessions.workflows import Workflows
 
-        return Workflows(self)
+        return Workflows(self._leasing)
 
     def resume_latest(
         self,
@@ -202,7 +206,7 @@ class Store(StoreState, Upkeep):
 
     def read(self, id: str) -> SessionReader:
         """The reading half of a session: no lease and no writes, safe beside a live writer."""
-        return SessionReader(View(self._scope, id, self._leasing.find(id)))
+        return SessionReader(self._leasing.view(id))
 
     def control(self, id: str) -> Control:
         """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
@@ -257,6 +261,126 @@ class Store(StoreState, Upkeep):
             directory=None if directory is None else normal_directory(directory),
             **details.filters(filters),
         )
+
+    @property
+    def usage(self) -> "UsageReport":
+        """The tokens and time that the namespace's sessions have spent."""
+        from turnkeep.state.usage import UsageReport
+
+        return UsageReport(self._scope)
+
+    @property
+    def settings(self) -> "Settings":
+        """Settings of the user and of each project, such as permission rules."""
+        from turnkeep.state.settings import Settings
+
+        return Settings(self._scope)
+
+    @property
+    def prompts(self) -> "PromptHistory":
+        """What the user has typed in each project."""
+        from turnkeep.state.prompt_history import PromptHistory
+
+        return PromptHistory(self._scope)
+
+    @property
+    def changes(self) -> "Changes":
+        """Tells when the list of sessions has changed."""
+        from turnkeep.state.changes import Changes
+
+        return Changes(self._scope)
+
+    def relink(self, old: Directory, new: Directory) -> int:
+        """File a moved folder's sessions, settings and prompts under its new path. Counts the sessions."""
+        return relinking.relink(self._scope, old, new)
+
+    def related_directories(self, directory: Directory = os.curdir) -> dict[str, int]:
+        """The other directories, moved ones too, in which this one's git repository has sessions."""
+        return relinking.related(self._scope, directory)
+
+    def search(
+        self,
+        query: str,
+        *,
+        directory: Directory | None = None,
+        session: str | None = None,
+        role: Literal["user", "assistant", "tool", "system"] | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = 20,
+    ) -> list[SearchHit]:
+        """The messages that hold every word and "quoted phrase" of `query`, best first.
+
+        A word ending in * is a prefix; other punctuation is text. A `limit` of 0 or None gives all.
+        """
+        from turnkeep.search.finding import Filters, Search
+
+        folder = None if directory is None else normal_directory(directory)
+        return Search(self._scope, query, Filters(folder, session, role, tool, since, until)).run(limit)
+
+    def redact(
+        self, text: str | Sequence[str] | None = None, *, secrets: bool = False, dry_run: bool = False
+    ) -> Redaction:
+        """Remove that text, or with `secrets` the well-known kinds of secret, from the namespace for good.
+
+        A placeholder takes its place. `dry_run` reports the places and changes nothing.
+        """
+        from turnkeep.engine.write_filter import finders_for
+        from turnkeep.upkeep.redaction import redact
+
+        return redact(self._scope, finders_for(text, secrets), dry_run)
+
+    def delete(self, id: str, *, permanently: bool = False) -> None:
+        """Move a session and its subagents to the trash. Raises `SessionBusy` if one is being written.
+
+        `permanently` prunes them at once instead, which frees their ids. Forks keep what they share.
+        """
+        from turnkeep.upkeep import trash
+
+        trash.delete(self._scope, id, permanently)
+
+    def restore(self, id: str) -> None:
+        """Bring a session back from the trash or the archive, with the subagents deleted along with it."""
+        from turnkeep.upkeep import trash
+
+        trash.restore(self._scope, id)
+
+    def prune(self, *, dry_run: bool = False, **rules: Unpack[PruneRules]) -> Pruning:
+        """Destroy sessions and usage facts by these rules, and give the space back. `dry_run` only reports.
+
+        The ages `older_than`, `trash`, `empty` and `usage` are timedeltas; `max_bytes` bounds what stays.
+        Pinned and live sessions are spared, and so is whatever a fork still needs.
+        """
+        from turnkeep.upkeep.pruning import Plan
+
+        plan = Plan(self._scope, rules)
+        return plan.preview() if dry_run else plan.run()
+
+    def backup(self, path: str | os.PathLike[str]) -> Checkup:
+        """Write the store as it is at this instant to a new SQLite file, and verify it. Writers carry on."""
+        from turnkeep.upkeep.backup import backup
+
+        return backup(self._db, self._only_namespace(), path)
+
+    def doctor(self, *, repair: bool = False) -> Checkup:
+        """Check the database and every session. `repair` rebuilds what is derived, and no more."""
+        from turnkeep.upkeep.doctor import Doctor
+
+        doctor = Doctor(self._db, self._only_namespace())
+        return doctor.repair() if repair else doctor.check()
+
+    def salvage(self, path: str | os.PathLike[str]) -> Checkup:
+        """Write all that can be read of a damaged store to a new SQLite file, and report what was lost."""
+        from turnkeep.upkeep.salvage import salvage
+
+        if self._only_namespace() is not None:
+            raise InvalidState("salvage takes in every tenant; open the store with no namespace")
+        return salvage(self._db, path)
+
+    def _only_namespace(self) -> str | None:
+        """None for a store that was opened with no namespace, which may look after the whole database."""
+        return None if self._owns_database and not self._scope.namespace else self._scope.namespace
 
     def close(self) -> None:
         """Close the open sessions and the connections. A namespace's view closes only its sessions."""

@@ -14,7 +14,7 @@ from turnkeep.storage import changes, details, records
 from turnkeep.storage.codec import Damaged, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
 from turnkeep.storage.filtering import filtered
-from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS
+from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS
 
 ID_LENGTH = 24
 WORKFLOW_KIND = "workflow"

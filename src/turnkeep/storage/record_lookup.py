@@ -5,7 +5,7 @@ from typing import Any
 
 from turnkeep.storage.codec import from_column, to_column, unpack
 from turnkeep.storage.database import Row, Source, batched, placeholders
-from turnkeep.storage.log import MAX_NUMBER
+from turnkeep.storage.log.reading import MAX_NUMBER
 
 _OF_SESSION = (
     "SELECT key, data FROM records WHERE log ="

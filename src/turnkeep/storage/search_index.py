@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from turnkeep.storage.codec import Damaged, to_column
 from turnkeep.storage.database import Database, Source, Transaction
-from turnkeep.storage.lineage import lock_session
-from turnkeep.storage.log import MAX_NUMBER, NUMBER_BITS, position
+from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
+from turnkeep.storage.maintenance.lineage import lock_session
 
 # A condition holds if each choice has an option whose keys are all there. A key ending in "*" is a prefix.
 Choice = list[list[str]]

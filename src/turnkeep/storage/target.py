@@ -40,7 +40,7 @@ def label_of(target: str) -> str:
     if not is_postgres(target):
         return target
     try:
-        from turnkeep.storage.postgres_url import PostgresUrl
+        from turnkeep.storage.postgres.url import PostgresUrl
     except ImportError as error:
         raise MissingExtra.needed_by("PostgreSQL", "postgres") from error
     return PostgresUrl(target).label
@@ -56,11 +56,11 @@ def open_database(
 def connect(target: str, settings: Settings) -> Database:
     """With no check of what the resolved target holds."""
     if not is_postgres(target):
-        from turnkeep.storage.sqlite import SqliteDatabase
+        from turnkeep.storage.sqlite.connection import SqliteDatabase
 
         return SqliteDatabase(target, settings)
     try:
-        from turnkeep.storage.postgres import PostgresDatabase
+        from turnkeep.storage.postgres.connection import PostgresDatabase
     except ImportError as error:
         raise MissingExtra.needed_by("PostgreSQL", "postgres") from error
     return PostgresDatabase(target, settings)

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from turnkeep import Message, Text
 from turnkeep.model.deltas import AddText, Draft, PutHead, PutPart
-from turnkeep.sessions.redaction.finders import Digest, GivenText
-from turnkeep.sessions.redaction.known import KnownSecrets
-from turnkeep.sessions.redaction.scrubber import Scrubber
-from turnkeep.sessions.redaction.streaming import DeltaScrubber
+from turnkeep.scrubbing.finders import Digest, GivenText
+from turnkeep.scrubbing.known import KnownSecrets
+from turnkeep.scrubbing.scrubber import Scrubber
+from turnkeep.scrubbing.streaming import DeltaScrubber
 
 NOISE = "Zx81Qw7Lp0Rt5Vb3Nm9Kj2Hg6Fd4Sa8Yu1Io7Ec5"
 KNOWN = Scrubber([KnownSecrets()])

@@ -11,7 +11,7 @@ from tests.support.stored import decoded, nowhere
 from tests.support.turns import ask_for_tools, say, texts, turn
 from turnkeep import File, InvalidInput, Message, Reasoning, StorageError, Text
 from turnkeep.providers import FORMATS
-from turnkeep.storage import redacting
+from turnkeep.storage.maintenance import redacting
 from turnkeep.testing import Fault, inject
 
 SECRET = "zq7x9w4kv2secret"
@@ -284,7 +284,7 @@ def test_a_history_built_before_the_redaction_is_renewed_when_its_reply_begins(s
 
 
 def test_a_draft_still_in_memory_is_not_saved_with_the_secret(store, session, target, monkeypatch):
-    monkeypatch.setattr("turnkeep.sessions.state.preferences.WINDOW_SECONDS", 60)
+    monkeypatch.setattr("turnkeep.state.preferences.WINDOW_SECONDS", 60)
     session.preferences.set_draft(f"typing {SECRET}")
     store.redact(SECRET)
     session.close()

@@ -5,7 +5,7 @@ from typing import Literal, get_args, get_origin
 import msgspec
 
 import turnkeep
-from turnkeep.sessions.redaction.vocabulary import CHOICES
+from turnkeep.scrubbing.vocabulary import CHOICES
 
 NEVER_STORED = {"turnkeep.agent.tools"}
 

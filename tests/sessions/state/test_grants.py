@@ -2,7 +2,7 @@ import pytest
 
 import turnkeep
 from tests.support.turns import turn
-from turnkeep.sessions.state.grants import store_grants
+from turnkeep.state.grants import store_grants
 from turnkeep.testing import Fault, inject
 
 

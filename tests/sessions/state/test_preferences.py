@@ -6,7 +6,7 @@ import pytest
 import turnkeep
 from tests.support.children import run_python
 from tests.support.turns import turn
-from turnkeep.sessions.state import preferences
+from turnkeep.state import preferences
 from turnkeep.testing import Fault, inject
 
 TYPING = """

@@ -6,8 +6,8 @@ import pytest
 
 import turnkeep
 from tests.support.repositories import git, make_repository
-from turnkeep.sessions.state import git as git_module
-from turnkeep.sessions.state.repository import without_credentials
+from turnkeep.state import git as git_module
+from turnkeep.state.repository import without_credentials
 from turnkeep.testing import Fault, inject
 
 

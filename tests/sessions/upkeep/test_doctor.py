@@ -11,11 +11,11 @@ from tests.support.children import run_python
 from tests.support.stored import decoded
 from tests.support.turns import ask_for_tools, say, texts, turn
 from turnkeep import File, Message, Text, TurnkeepError
-from turnkeep.sessions.upkeep.doctor import Doctor
-from turnkeep.sessions.upkeep.salvage import salvage
 from turnkeep.storage.database import Settings
 from turnkeep.storage.migrate import LEDGER
 from turnkeep.storage.target import connect
+from turnkeep.upkeep.doctor import Doctor
+from turnkeep.upkeep.salvage import salvage
 
 PAGE_BYTES = 4096
 

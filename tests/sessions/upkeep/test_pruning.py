@@ -7,8 +7,8 @@ import turnkeep
 from tests.support.stored import decoded
 from tests.support.turns import texts, turn
 from turnkeep import File, InvalidInput, StorageError
-from turnkeep.sessions.upkeep.pruning import Plan
 from turnkeep.testing import Fault, inject
+from turnkeep.upkeep.pruning import Plan
 
 NOW, MONTH = timedelta(0), timedelta(days=30)
 

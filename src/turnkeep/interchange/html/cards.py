@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from turnkeep.engine.view import View
+from turnkeep.files.checkpoints import checkpoints_after
 from turnkeep.interchange.html.diffs import Diff, diff_of_file, diffs_of_call
 from turnkeep.interchange.html.media import DOWNLOAD, files_of, served_type
 from turnkeep.model.entries import number_of
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.model.text import one_line
-from turnkeep.sessions.files.checkpoints import checkpoints_after
 from turnkeep.sessions.reader import SessionReader
-from turnkeep.sessions.view import View
 from turnkeep.storage import leases, overview
 
 # The argument that says most about a call, in the order looked for.

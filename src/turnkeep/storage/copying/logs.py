@@ -2,12 +2,14 @@
 
 from typing import Literal, NamedTuple
 
-from turnkeep.storage import blobs, catalog, changes, codec, leases, lineage, rewriting, search_index
+from turnkeep.storage import catalog, changes, codec, leases, search_index
 from turnkeep.storage.codec import Damaged, from_column
 from turnkeep.storage.copying.history import CopyHistory
 from turnkeep.storage.copying.rows import LOG_TABLES, Columns, Rows, digest_of, mismatch, transfer
 from turnkeep.storage.database import Database, Source, Transaction, placeholders
-from turnkeep.storage.log import MAX_NUMBER, first_number, position
+from turnkeep.storage.log import blobs, rewriting
+from turnkeep.storage.log.reading import MAX_NUMBER, first_number, position
+from turnkeep.storage.maintenance import lineage
 
 Outcome = Literal["copied", "updated", "unchanged", "newer_in_target"]
 

@@ -8,7 +8,7 @@ import msgspec
 
 from turnkeep.model.errors import StorageError
 from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
-from turnkeep.storage.log import MAX_NUMBER, position
+from turnkeep.storage.log.reading import MAX_NUMBER, position
 
 # The tables whose rows belong to a log, and the columns that order them within it.
 LOG_TABLES = {

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from starlette.responses import Response
 
 from turnkeep import SearchHit
-from turnkeep.sessions.search.finding import Filters, Search
-from turnkeep.sessions.search.indexing import waiting
+from turnkeep.search.finding import Filters, Search
+from turnkeep.search.indexing import waiting
 from turnkeep.web.pages.transcript import message_url
 from turnkeep.web.periods import PERIODS, chosen_start
 from turnkeep.web.visit import Visit

@@ -3,11 +3,11 @@
 from starlette.responses import JSONResponse, Response
 
 from turnkeep import File, Message, NotFound
+from turnkeep.engine.view import View
 from turnkeep.interchange.html import export_html
 from turnkeep.interchange.html.cards import Card, Links, cards_of
 from turnkeep.interchange.html.media import DOWNLOAD, files_of, served_type
 from turnkeep.model.entries import Boundary, number_of
-from turnkeep.sessions.view import View
 from turnkeep.storage import leases
 from turnkeep.web.excerpts import Excerpt, Excerpts, settled_up_to
 from turnkeep.web.visit import Visit, as_download

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from turnkeep.model.usage import UsageTotal
-from turnkeep.sessions.state.usage import UsageReport
+from turnkeep.state.usage import UsageReport
 from turnkeep.web.periods import PERIODS, chosen_start
 from turnkeep.web.visit import Visit
 

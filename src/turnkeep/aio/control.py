@@ -1,0 +1,28 @@
+"""A control for asyncio."""
+
+from turnkeep.aio import state
+from turnkeep.aio.bridge import Twin, awaited
+from turnkeep.sessions import control
+
+
+class Control(Twin[control.Control]):
+    """What any worker may do to a session with no lease."""
+
+    info = awaited(control.Control.info)
+    update = awaited(control.Control.update)
+
+    @property
+    def id(self) -> str:
+        return self.sync.id
+
+    @property
+    def entries(self) -> state.Entries:
+        return state.Entries(self.sync.entries)
+
+    @property
+    def inputs(self) -> state.Inputs:
+        return state.Inputs(self.sync.inputs, self._run)
+
+    @property
+    def grants(self) -> state.Grants:
+        return state.Grants(self.sync.grants)

@@ -1,0 +1,211 @@
+"""Rewind, redo, switch and pop. Each adds one jump to the log, and copies and deletes nothing."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from turnkeep.engine.view import View
+from turnkeep.engine.writer import Step, Writer
+from turnkeep.history.transcript import title_from
+from turnkeep.model.entries import (
+    CHECKPOINT,
+    Boundary,
+    CallUpdate,
+    Entry,
+    Jump,
+    Note,
+    Sent,
+    now_ms,
+    number_of,
+)
+from turnkeep.model.errors import InvalidInput, InvalidState
+from turnkeep.model.messages import Message, ToolResult
+from turnkeep.storage.log.reading import Span, clip, contains
+
+
+class Branch(Struct, frozen=True, kw_only=True):
+    """One way the conversation went. `id` is its last message, which `Session.switch` takes.
+
+    An earlier branch leaves the active one after the message `parted_after`. `prompt` is the start of its
+    first prompt from there on; for the active branch, of its last.
+    """
+
+    id: str | None
+    active: bool
+    parted_after: str | None
+    prompt: str
+    updated_at: datetime | None
+
+
+def active_prompt(view: View, id: str) -> Message:
+    """The message `id`, if one can go back to just before it."""
+    message = view.message(id)
+    if not view.is_active(number_of(id)):
+        raise InvalidInput(
+            f"message {id} is not on the active branch; redo or switch to its branch first", code="off_branch"
+        )
+    if not message.is_prompt:
+        raise InvalidInput(
+            f"message {id} is not a prompt; give the id of a user's message", code="not_a_prompt"
+        )
+    return message
+
+
+def rewind(writer: Writer, id: str, also: Step | None = None) -> Message:
+    with writer.lock:
+        writer.check_idle()
+        prompt = active_prompt(writer, id)
+        target = writer.tree().shortened(number_of(id) - 1, through_rewinds=True)
+        writer.commit("rewind", [Jump(target, "rewind", now_ms(), rewind_to_undo(writer))], also)
+        return prompt
+
+
+def last_rewind(writer: Writer) -> tuple[int, Jump]:
+    """The rewind that redo would undo, and its number."""
+    writer.check_idle()
+    number = rewind_to_undo(writer)
+    if not isinstance(jump := writer.log.entry(number), Jump):
+        raise InvalidState(
+            "there is no rewind to undo, or the conversation has gone on since;"
+            " `turnkeep show --branches` lists the earlier branches, and switch() goes to one",
+            code="nothing_to_redo",
+        )
+    return number, jump
+
+
+def redo(writer: Writer, also: Step | None = None) -> None:
+    with writer.lock:
+        number, undone = last_rewind(writer)
+        tree = writer.tree()
+        target = tree.shortened(tree.with_late_results(number - 1), through_rewinds=False)
+        writer.commit("redo", [Jump(target, "redo", now_ms(), undone.earlier_rewind)], also)
+
+
+def rewind_to_undo(view: View) -> int:
+    """The number of the rewind on top of the redo stack, which any new message empties."""
+    number = view.state.last_jump
+    if number <= view.state.base:
+        return 0
+    runs = view.entries_until([(number, view.state.head)], _goes_on)
+    jump = runs[0].entries[0]
+    if not isinstance(jump, Jump) or any(_goes_on(entry) for run in runs for entry in run.entries):
+        return 0
+    return number if jump.reason == "rewind" else jump.earlier_rewind
+
+
+def _goes_on(entry: Entry) -> bool:
+    return isinstance(entry, Boundary) or (isinstance(entry, Message) and not entry.synthetic)
+
+
+def switch(writer: Writer, id: str) -> None:
+    with writer.lock:
+        writer.check_idle()
+        writer.message(id)
+        if writer.is_active(number_of(id)):
+            return
+        tip = writer.tree().tip_after(number_of(id))
+        if tip is None:
+            raise InvalidInput(
+                f"message {id} is on no branch of this session; see branches()", code="off_branch"
+            )
+        writer.commit("switch", [Jump(tip, "switch", now_ms())])
+
+
+def on_other_branch(view: View, tip: int, message: Message) -> list[Entry]:
+    """The entries that leave `message` at the end of another branch, and come back."""
+    here = view.tree().shortened(view.state.head, through_rewinds=False)
+    return [Jump(tip, "late", now_ms()), message, Jump(here, "return", now_ms(), rewind_to_undo(view))]
+
+
+def pop(writer: Writer) -> Message | None:
+    with writer.lock:
+        writer.check_idle()
+        if not (context := writer.conversation().context()):
+            return None
+        writer.commit("pop", taking_off(writer, context[-1].id))
+        return context[-1]
+
+
+def taking_off(writer: Writer, id: str) -> list[Entry]:
+    """The entries that take this message, and the later ones that a model sees, off the active branch."""
+    boundary = writer.conversation().boundary
+    if boundary and boundary.summary and boundary.summary.id == id:
+        return [Boundary(time_ms=now_ms())]
+    number = number_of(writer.message(id).id)
+    if not writer.is_active(number):
+        raise InvalidInput(f"message {id} is not on the active branch", code="off_branch")
+    entries: list[Entry] = [Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())]
+    answered = []
+    # Only messages go: state written after them is carried over.
+    for run in writer.log.read(writer.branch(number), notes=True):
+        for entry in run.entries:
+            if not isinstance(entry, Message):
+                if not isinstance(entry, Jump | Sent) and not _is_checkpoint(entry):
+                    entries.append(entry)
+            elif entry.audience == "display" and entry.id != id:
+                entry.id, entry.key = "", None
+                entries.append(entry)
+            else:
+                answered += [part.call_key for part in entry.parts if isinstance(part, ToolResult)]
+    # Without its result a call is open again, but it must not look as if it never ran.
+    return entries + [CallUpdate(key, "unknown", now_ms()) for key in answered if key]
+
+
+def _is_checkpoint(entry: Entry) -> bool:
+    """These count on whichever branch they lie."""
+    return isinstance(entry, Note) and entry.name == CHECKPOINT
+
+
+def branches(view: View) -> list[Branch]:
+    """The active branch, then the earlier ones, newest first."""
+    active = view.branch()
+    last, prompt = _last_message(view, active), _last_message(view, active, prompts_only=True)
+    found = [_described(last, prompt, None, active=True)]
+    tree = view.tree()
+    ends: dict[int, tuple[Message, list[Span]]] = {}
+    for tip in tree.tips():
+        spans = view.log.branch(tip)
+        if (last := _last_message(view, spans)) and not contains(active, number_of(last.id)):
+            ends.setdefault(number_of(last.id), (last, spans))
+    for number, (last, spans) in ends.items():
+        if any(other > number and contains(others, number) for other, (_, others) in ends.items()):
+            continue  # only notes set it apart from a longer branch
+        parting = _last_shared(spans, active)
+        own = view.entries_until(clip(spans, parting + 1), _is_prompt)
+        prompts = (
+            entry for run in own for entry in run.entries if isinstance(entry, Message) and entry.is_prompt
+        )
+        found.append(_described(last, next(prompts, None), _last_message(view, clip(spans, 1, parting))))
+    return found
+
+
+def _described(
+    last: Message | None, prompt: Message | None, parted_after: Message | None, *, active: bool = False
+) -> Branch:
+    return Branch(
+        id=last.id if last else None,
+        active=active,
+        parted_after=parted_after.id if parted_after else None,
+        prompt=title_from(prompt) if prompt else "",
+        updated_at=last.created_at if last else None,
+    )
+
+
+def _is_prompt(entry: Entry) -> bool:
+    return isinstance(entry, Message) and entry.is_prompt
+
+
+def _last_shared(one: list[Span], other: list[Span]) -> int:
+    return next((shared[-1][1] for first, last in reversed(one) if (shared := clip(other, first, last))), 0)
+
+
+def _last_message(view: View, spans: list[Span], *, prompts_only: bool = False) -> Message | None:
+    for run in view.log.walk(spans, backwards=True):
+        for entry in reversed(run.entries):
+            if (
+                isinstance(entry, Message)
+                and entry.audience != "model"
+                and (entry.is_prompt or not prompts_only)
+            ):
+                return entry
+    return None

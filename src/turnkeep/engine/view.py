@@ -1,0 +1,222 @@
+"""A session as this process sees it: where its log stands, and the context loaded from it."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from turnkeep import providers
+from turnkeep.history.branches import Tree
+from turnkeep.history.context import Context
+from turnkeep.history.conversation import Conversation
+from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
+from turnkeep.model.errors import InvalidInput, NotFound, SessionNotFound
+from turnkeep.model.messages import Message, ToolCall
+from turnkeep.providers import SentRequest
+from turnkeep.storage import catalog, leases
+from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import Damaged
+from turnkeep.storage.database import Database, Source
+from turnkeep.storage.filtering import Filter
+from turnkeep.storage.log import streams
+from turnkeep.storage.log.reading import Log, Run, Span, clip, contains, note_mark
+from turnkeep.storage.records import Records
+
+T = TypeVar("T")
+
+LAST_REQUEST = "last_request"
+
+
+class Scope(NamedTuple):
+    """A namespace of a database, and how sessions in it are written."""
+
+    db: Database
+    namespace: str
+    delta_window: float = 0
+    keep_reasoning: bool = True
+
+    def storable(self, entry: Entry, filter: Filter | None = None) -> Entry:
+        """`entry` without what this store is to keep out. A writer gives its own, wider `filter`."""
+        if not self.keep_reasoning and isinstance(entry, Message):
+            entry = providers.without_reasoning(entry)
+        filter = filter or self.db.filter
+        return filter.entry(entry) if filter else entry
+
+
+class View:
+    def __init__(self, scope: Scope, id: str, state: State) -> None:
+        self.scope, self.db, self.id, self.state = scope, scope.db, id, state
+        self.lock = threading.RLock()
+        self.log = self.log_in(scope.db)
+        self.damage: list[Damage] = []
+        self._conversation: Conversation | None = None
+        self._notes: dict[str, Any] = {}
+
+    def log_in(self, source: Source) -> Log:
+        return Log(source, self.scope.namespace, self.state.log, self.state.base)
+
+    def records(self, kind: str, type: type[T]) -> Records[T]:
+        return Records(self.scope.namespace, self.state.log, kind, type)
+
+    def last_sent(self, source: Source | None = None) -> SentRequest | None:
+        try:
+            return self.records(LAST_REQUEST, SentRequest).get(source or self.db)
+        except Damaged:
+            return None  # only a comparison is lost, and the next request replaces the record
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._conversation is not None
+
+    def sync(self) -> None:
+        """Make sure the view is current. Only a writer can know that without asking."""
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Catch up with the database, reading only what is new."""
+        state = catalog.state_of(self.db, self.state.log)
+        if state is None:
+            raise SessionNotFound(f"session {self.id!r} has been removed from the store")
+        self._adopt(state)
+
+    def _adopt(self, state: State) -> None:
+        old, self.state = self.state, state
+        same_branch = (old.last_jump, old.context_start) == (state.last_jump, state.context_start)
+        if not same_branch or old.revision != state.revision or state.head < old.head:
+            self.forget()
+        elif state.head > old.head:
+            self._notes.clear()
+            if conversation := self._conversation:
+                self._conversation = None  # stays so if the read fails
+                self._conversation = self.fold(self.log.read([(old.head + 1, state.head)]), conversation)
+
+    def forget(self) -> None:
+        """Drop what is loaded; the next use reads it again."""
+        self._conversation = None
+        self._notes.clear()
+
+    def conversation(self) -> Conversation:
+        if self._conversation is None:
+            self._conversation = self.load(self.state)
+        self.mark_abandoned(self._conversation)
+        return self._conversation
+
+    def load(self, state: State) -> Conversation:
+        self.log.damage = []
+        conversation = self.fold(self.log.read(self.branch(state.context_start, state)))
+        conversation.acts += [(damage.last, "damage") for damage in self.log.damage]
+        self.report(self.log.damage)
+        return conversation
+
+    def report(self, found: list[Damage]) -> None:
+        """Damage is passed over, but never in silence."""
+        for damage in found:
+            if damage not in self.damage:
+                import logging
+
+                self.damage.append(damage)
+                logging.getLogger("turnkeep").warning(
+                    "session %r: entries %d to %d are damaged (%s); run `turnkeep doctor`",
+                    *(self.id, damage.first, damage.last, damage.reason),
+                )
+
+    @staticmethod
+    def fold(runs: Iterable[Run], conversation: Conversation | None = None) -> Conversation:
+        conversation = conversation or Conversation()
+        for first, entries in runs:
+            conversation.apply(first, entries)
+        return conversation
+
+    def mark_abandoned(self, conversation: Conversation) -> list[ToolCall]:
+        """A call that the log shows running, and that nobody is running, has an unknown outcome."""
+        calls = [c for c in conversation.unanswered() if c.status == "running" and not self.is_running(c.key)]
+        for call in calls:
+            call.status = "unknown"
+        return calls
+
+    def is_running(self, key: str) -> bool:
+        return leases.is_held(self.db, self.state)
+
+    def branch(self, floor: int = 1, state: State | None = None) -> list[Span]:
+        """The active branch from entry `floor` on. Every view of the session selects it here."""
+        state = state or self.state
+        if state.last_jump < floor:
+            return clip([(1, state.head)], floor)
+        return self.log.branch(state.head, floor)
+
+    def tree(self) -> Tree:
+        return Tree(self.log.jumps(self.state.head), self.state.head, self.state.base)
+
+    def unfinished_reply(self) -> Message | None:
+        """The reply that a writer is streaming, or was when it died."""
+        if not self.state.streaming:
+            return None
+        message = streams.load(self.db, self.state.log)[0].message()
+        message.id = message_id(self.state.head + 1, "draft")
+        for index, part in enumerate(message.parts):
+            if isinstance(part, ToolCall):
+                part.key = f"{message.id}-{index}"
+        return message if message.parts else None
+
+    def context(self) -> Context:
+        conversation = self.conversation()
+        messages = conversation.context()
+        if reply := self.unfinished_reply():
+            messages.append(reply)
+        evictions = {id: paths.copy() for id, paths in conversation.evictions.items() if paths}
+        state = self.state
+        return Context(messages, evictions, state.head, sorted(conversation.acts), state.revision, state.kind)
+
+    def message(self, id: str) -> Message:
+        """The message with this id, on any branch."""
+        if isinstance(id, Message):
+            raise InvalidInput("give the message's id, as in `message.id`, not the message itself")
+        number = number_of(id) if isinstance(id, str) else 0
+        entry = self.log.entry(number) if number <= self.state.head else None
+        if not isinstance(entry, Message) or entry.id != id:
+            raise NotFound(
+                f"session {self.id!r} has no message {id!r:.80}; take an id from its transcript",
+                code="message_not_found",
+            )
+        return entry
+
+    def is_active(self, number: int) -> bool:
+        return contains(self.branch(number), number)
+
+    def note(self, name: str, type: type[T]) -> T | None:
+        """The latest value noted under `name` on the active branch."""
+        with self.lock:
+            self.sync()
+            if name not in self._notes:
+                self._notes[name] = next((note.value for _, note in self.notes(name, self.branch())), None)
+            value = self._notes[name]
+        return None if value is None else typed(value, type)
+
+    def notes(self, name: str, spans: list[Span], *, prefix: bool = False) -> Iterator[tuple[int, Note]]:
+        """The notes of that name within `spans`, with their numbers, newest first."""
+        for number in self.log.marked(note_mark(name), spans, prefix=prefix):
+            if not isinstance(note := self.log.entry(number), Note):
+                raise Damaged(f"entry {number} of session {self.id!r}")
+            yield number, note
+
+    def entries_until(self, spans: list[Span], stop: Callable[[Entry], bool]) -> list[Run]:
+        """Read `spans` in steps, until a step holds an entry that satisfies `stop`."""
+        runs = []
+        for run in self.log.walk(spans):
+            runs.append(run)
+            if any(map(stop, run.entries)):
+                break
+        return runs
+
+
+def noted(name: str, value: Any, time_ms: int) -> Note:
+    """A note holding a struct or plain value, in the form that `typed` reads back."""
+    return Note(name, msgspec.to_builtins(value, builtin_types=(bytes,)), time_ms)
+
+
+def typed(value: Any, type: type[T]) -> T:
+    try:
+        return msgspec.convert(value, type, builtin_types=(bytes,))
+    except msgspec.ValidationError as error:
+        raise Damaged(f"a note: {error}") from error

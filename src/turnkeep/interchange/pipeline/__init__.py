@@ -1,0 +1,1 @@
+"""Takes the sessions that importers build into the store."""

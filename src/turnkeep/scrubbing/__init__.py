@@ -1,0 +1,1 @@
+"""Finds secrets and replaces them, in text, values, entries and streams. Pure."""

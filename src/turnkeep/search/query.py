@@ -1,0 +1,72 @@
+"""A query: words and "quoted phrases", all of which a message must hold. No query is a syntax error."""
+
+import re
+from collections.abc import Iterator
+
+from turnkeep.model.errors import InvalidInput, LimitExceeded
+from turnkeep.model.values import printable
+from turnkeep.search import words
+from turnkeep.storage.search_index import Choice, Condition
+
+MAX_QUERY_LENGTH = 10_000
+# The words past these narrow the field no further, and the check against the text covers them.
+_INDEXED_WORDS = 32
+_MATCHES_COUNTED = 50
+_PHRASE_OR_WORD = re.compile(r'["“”]([^"“”]*)["“”]|[^\s"“”]+')
+
+
+class Term:
+    """Words that must follow each other. With `is_prefix`, the last may go on."""
+
+    def __init__(self, found: list[str], is_prefix: bool) -> None:
+        self._words, self._is_prefix = found, is_prefix
+        self._pattern = re.compile(r"[\W_]*?".join(f"({re.escape(word.lower())})" for word in found))
+
+    def choices(self) -> Iterator[Choice]:
+        for index, word in enumerate(self._words, 1):
+            if words.is_unspaced(word):
+                yield [words.pairs_of(word)[:-1][:_INDEXED_WORDS] or [word + "*"]]
+                continue
+            star = "*" if self._is_prefix and index == len(self._words) else ""
+            *first, last = map(words.key_of, words.parts_of(word))
+            yield [[words.key_of(word) + star], *([[*first, last + star]] if first else [])]
+
+    def spans(self, text: str, lowered: str) -> list[tuple[int, int]]:
+        """Where it occurs in this folded text."""
+        spans: list[tuple[int, int]] = []
+        start = 0
+        while len(spans) < _MATCHES_COUNTED and (match := self._pattern.search(lowered, start)):
+            edges = [edge for group in range(len(self._words)) for edge in match.span(group + 1)]
+            if all(words.is_edge(text, edge) for edge in (edges[:-1] if self._is_prefix else edges)):
+                spans.append(match.span())
+                start = match.end()
+            else:
+                start = match.start() + 1
+        return spans
+
+
+class Query:
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise InvalidInput(f"a query is text, not a {type(text).__name__}")
+        if len(text) > MAX_QUERY_LENGTH:
+            raise LimitExceeded(f"the query has {len(text):,} characters; use at most {MAX_QUERY_LENGTH:,}")
+        text = words.composed(printable(text))
+        self.terms = [
+            Term(found, is_prefix=match[0].endswith("*"))
+            for match in _PHRASE_OR_WORD.finditer(text)
+            if (found := words.WORD.findall(words.folded(match[0])))
+        ]
+        # Messages that hold the words in the order given rank higher.
+        self.whole = Term(words.WORD.findall(words.folded(text)), False) if len(self.terms) > 1 else None
+        self.condition: Condition = [choice for term in self.terms for choice in term.choices()]
+        del self.condition[_INDEXED_WORDS:]
+
+
+def satisfies(keys: set[str], condition: Condition) -> bool:
+    """What the index would say of a message with these keys."""
+
+    def has(key: str) -> bool:
+        return any(held.startswith(key[:-1]) for held in keys) if key.endswith("*") else key in keys
+
+    return all(any(all(map(has, option)) for option in choice) for choice in condition)

@@ -1,1 +1,0 @@
-"""Removing secrets: from what is stored, from what live writers hold, and from what is being written."""

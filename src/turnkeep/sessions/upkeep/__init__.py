@@ -1,1 +1,0 @@
-"""Keeping a store healthy: the trash, pruning, backups and the doctor."""

@@ -1,0 +1,119 @@
+"""A log's rows as they are stored, for the few acts that change or check them: redact, prune and doctor."""
+
+from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
+
+from turnkeep.storage import codec
+from turnkeep.storage.codec import Damaged, Escaped
+from turnkeep.storage.database import Database, Source, Transaction
+from turnkeep.storage.log.reading import MAX_NUMBER, first_number, position
+from turnkeep.storage.maintenance import lineage
+
+_ROWS_A_QUERY, _RECORDS_A_QUERY = 64, 500
+
+
+class StoredRow(NamedTuple):
+    last: int
+    size: int
+    data: bytes
+
+    @property
+    def first(self) -> int:
+        """Raises `Damaged`."""
+        return first_number(self.last, self.size)
+
+
+class StoredRecord(NamedTuple):
+    """A row of `records`, with its text as the columns hold it."""
+
+    kind: str
+    key: str
+    rank: int
+    data: bytes
+
+
+def begin(db: Database, tx: Transaction, log: int) -> bool:
+    """Hold off a log's writer and new forks, and have all who read it load it again. False if it is gone."""
+    lineage.lock_session(db, tx, log)
+    if not tx.query("SELECT 1 FROM logs WHERE log = ? FOR UPDATE", log):
+        return False
+    revise(tx, [log, *(heir.log for heir in lineage.heirs(tx, log))])
+    return True
+
+
+def revise(tx: Transaction, logs: Sequence[int]) -> None:
+    """Make every reader and writer of these sessions load them again."""
+    tx.run_many("UPDATE sessions SET revision = revision + 1 WHERE log = ?", [(log,) for log in logs])
+
+
+def records(source: Source, namespace: str, log: int) -> Iterator[StoredRecord]:
+    sql = "SELECT kind, key, rank, data FROM records WHERE log = ? AND namespace = ? AND (kind, key) > (?, ?)"
+    after = ("", "")
+    while page := source.query(f"{sql} ORDER BY kind, key LIMIT ?", log, namespace, *after, _RECORDS_A_QUERY):
+        yield from map(StoredRecord._make, page)
+        if len(page) < _RECORDS_A_QUERY:
+            return
+        after = page[-1][:2]
+
+
+def rows(source: Source, log: int, after: int = 0) -> Iterator[StoredRow]:
+    """Oldest first. Sealing moves entries only to later rows, so none is missed beside a live writer."""
+    sql = "SELECT position, size, data FROM entries WHERE position > ? AND position <= ? ORDER BY 1 LIMIT ?"
+    while True:
+        page = source.query(sql, position(log, after), position(log, MAX_NUMBER), _ROWS_A_QUERY)
+        yield from (StoredRow(at & MAX_NUMBER, size, data) for at, size, data in page)
+        if len(page) < _ROWS_A_QUERY:
+            return
+        if page[-1][0] & MAX_NUMBER <= after:
+            raise Damaged("the entries are out of order")
+        after = page[-1][0] & MAX_NUMBER
+
+
+def put_row(tx: Transaction, log: int, first: int, payloads: list[bytes]) -> None:
+    tx.run(
+        "INSERT INTO entries VALUES (?, ?, ?)"
+        " ON CONFLICT (position) DO UPDATE SET size = excluded.size, data = excluded.data",
+        *(position(log, first + len(payloads) - 1), len(payloads), codec.join_row(payloads, first)),
+    )
+
+
+def start_of_row(source: Source, log: int, last: int) -> tuple[int, list[bytes]] | None:
+    """The first number of the row that holds entry `last`, and its payloads up to it. None if damaged."""
+    row = next(rows(source, log, last - 1), None)
+    try:
+        if row is None or row.first > last:
+            return None
+        return row.first, codec.split_row(row.data, row.first)[: last - row.first + 1]
+    except Damaged:
+        return None
+
+
+def blobs_used(source: Source, log: int) -> set[bytes] | None:
+    """The digests that a log's entries name, or None if damage hides some of them."""
+    digests: set[bytes] = set()
+    try:
+        for row in rows(source, log):
+            for entry in codec.decode_row(row.data, row.first):
+                if isinstance(entry, Damaged):
+                    return None
+                if isinstance(entry, Escaped):
+                    digests.update(entry.digests)
+    except Damaged:
+        return None
+    return digests
+
+
+def blobs_claimed(source: Source, namespace: str, log: int) -> set[bytes]:
+    sql = "SELECT digest FROM blob_uses WHERE log = ? AND namespace = ?"
+    return {bytes(digest) for (digest,) in source.query(sql, log, namespace)}
+
+
+def release_blobs(tx: Transaction, namespace: str, log: int, keep: Set[bytes]) -> None:
+    """Give up the log's claim on every other blob, and delete those that nobody else claims."""
+    where = "WHERE namespace = ? AND digest = ?"
+    for digest in sorted(blobs_claimed(tx, namespace, log) - keep):
+        # Two prunes that share a blob take turns, or each would leave it to the other.
+        tx.query(f"SELECT 1 FROM blobs {where} FOR UPDATE", namespace, digest)
+        tx.run(f"DELETE FROM blob_uses {where} AND log = ?", namespace, digest, log)
+        sql = f"DELETE FROM blobs {where} AND NOT EXISTS (SELECT 1 FROM blob_uses {where})"
+        tx.run(sql, namespace, digest, namespace, digest)

@@ -1,0 +1,1 @@
+"""The queries behind the doctor, the trash, pruning, redaction and salvage."""

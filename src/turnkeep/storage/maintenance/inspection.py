@@ -1,0 +1,152 @@
+"""The doctor's own queries, and the writes that rebuild what is derived."""
+
+from collections.abc import Iterator, Mapping, Set
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import msgspec
+
+from turnkeep.storage import search_index
+from turnkeep.storage.codec import Damaged
+from turnkeep.storage.database import Database, Row, Source, Transaction
+from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
+from turnkeep.storage.maintenance.space import as_sqlite, write_elsewhere
+from turnkeep.storage.migrate import known_migrations
+
+_LOGS_A_PAGE = 500
+_PRIME = 1_000_003
+_OWNER_OF_ROWS = {
+    **dict.fromkeys(("entries", "deltas", "jumps"), f"position >> {NUMBER_BITS}"),
+    **dict.fromkeys(("sessions", "marks", "blob_uses", "records", "usage", "unindexed"), "log"),
+}
+
+
+class LogRow(NamedTuple):
+    log: int
+    namespace: str
+    parent: int | None
+    base: int
+
+
+class Derived(NamedTuple):
+    """Jumps as (number, target, reason), and marks as (number, name)."""
+
+    jumps: set[Row]
+    marks: set[Row]
+
+
+def log_ids(source: Source, namespace: str | None) -> Iterator[int]:
+    only, params = ("", []) if namespace is None else ("AND namespace = ?", [namespace])
+    sql, after = f"SELECT log FROM logs WHERE log > ? {only} ORDER BY log LIMIT {_LOGS_A_PAGE}", 0
+    while page := source.query(sql, after, *params):
+        if page[-1][0] <= after:
+            raise Damaged("the logs are out of order")
+        yield from (log for (log,) in page)
+        after = page[-1][0]
+
+
+def log_row(source: Source, log: int) -> LogRow | None:
+    rows = source.query("SELECT log, namespace, parent, base FROM logs WHERE log = ?", log)
+    try:
+        return msgspec.convert(rows[0], LogRow) if rows else None
+    except msgspec.ValidationError as error:
+        raise Damaged(f"a log's row: {error}") from error
+
+
+def namespaces_with_records(source: Source) -> list[str]:
+    return [name for (name,) in source.query("SELECT DISTINCT namespace FROM records WHERE log = 0")]
+
+
+def file_faults(db: Database) -> list[str]:
+    """What SQLite says of its own pages, tables and indexes. PostgreSQL checks its pages as it reads."""
+    if db.dialect != "sqlite":
+        return []
+    lines = [line for (text,) in db.query("PRAGMA integrity_check(20)") for line in str(text).splitlines()]
+    return [line for line in lines if line != "ok" and not line.startswith("***")]
+
+
+def index_checksum(db: Database) -> int:
+    """Of every word and position in a SQLite store's index, which FTS5 has no text to check against."""
+
+    def read(connection: Any) -> int:
+        view = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.words USING fts5vocab(main, search_index, instance)"
+        write_elsewhere(db, connection, view)
+        sql = f"SELECT CAST(term AS BLOB), sum(doc % {_PRIME} + 1) FROM temp.words GROUP BY term"
+        return sum(crc32(word or b"") * weight for word, weight in connection.raw.execute(sql))
+
+    return as_sqlite(db).using(read)
+
+
+def share_of_checksum(at: int, keys: Set[str]) -> int:
+    """What the message at this position adds to `index_checksum`."""
+    return sum(map(crc32, map(str.encode, keys))) * (at % _PRIME + 1)
+
+
+def schema(db: Database) -> set[Row]:
+    """The definitions of a SQLite store's tables and indexes."""
+    return set(db.query("SELECT name, tbl_name, sql FROM sqlite_schema"))
+
+
+def stray_rows(source: Source) -> dict[str, int]:
+    """By table, how many rows belong to a log that is not there."""
+    counts = {
+        table: source.query(
+            f"SELECT count(*) FROM {table} WHERE {owner} <> 0"
+            f" AND NOT EXISTS (SELECT 1 FROM logs l WHERE l.log = {table}.{owner})"
+        )[0][0]
+        for table, owner in _OWNER_OF_ROWS.items()
+    }
+    return {table: count for table, count in counts.items() if count}
+
+
+_UNUSED_BLOBS = (
+    "FROM blobs WHERE NOT EXISTS"
+    " (SELECT 1 FROM blob_uses u WHERE u.namespace = blobs.namespace AND u.digest = blobs.digest)"
+)
+
+
+def unused_blobs(source: Source) -> int:
+    return int(source.query(f"SELECT count(*) {_UNUSED_BLOBS}")[0][0])
+
+
+def delete_unused_blobs(tx: Transaction) -> None:
+    tx.run(f"DELETE {_UNUSED_BLOBS}")
+
+
+def derived(source: Source, log: int) -> Derived:
+    sql = f"SELECT position & {MAX_NUMBER}, target, reason FROM jumps WHERE position BETWEEN ? AND ?"
+    return Derived(
+        set(source.query(sql, position(log, 0), position(log, MAX_NUMBER))),
+        set(source.query("SELECT number, name FROM marks WHERE log = ?", log)),
+    )
+
+
+def indexed_up_to(source: Source, namespace: str, log: int) -> int:
+    rows = source.query("SELECT indexed FROM unindexed WHERE namespace = ? AND log = ?", namespace, log)
+    return int(rows[0][0]) if rows else MAX_NUMBER
+
+
+def replace_derived(tx: Transaction, log: int, rows: Derived) -> None:
+    tx.run("DELETE FROM jumps WHERE position BETWEEN ? AND ?", position(log, 0), position(log, MAX_NUMBER))
+    tx.run("DELETE FROM marks WHERE log = ?", log)
+    tx.run_many("INSERT INTO jumps VALUES (?, ?, ?)", [(position(log, n), *rest) for n, *rest in rows.jumps])
+    tx.run_many("INSERT INTO marks VALUES (?, ?, ?)", [(log, name, n) for n, name in rows.marks])
+
+
+def set_columns(tx: Transaction, log: int, columns: Mapping[str, int]) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in columns)
+    tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *columns.values(), log)
+
+
+def claim_blobs(tx: Transaction, namespace: str, log: int, digests: Set[bytes]) -> None:
+    sql = "INSERT INTO blob_uses SELECT namespace, digest, ? FROM blobs WHERE namespace = ? AND digest = ?"
+    tx.run_many(f"{sql} ON CONFLICT DO NOTHING", [(log, namespace, digest) for digest in sorted(digests)])
+
+
+def replace_search_index(db: Database, tx: Transaction) -> None:
+    """A damaged FTS5 table may not even be able to empty itself."""
+    if db.dialect == "sqlite":
+        statements = ";".join(migration.sql for migration in known_migrations(db.dialect)).split(";")
+        definition = [sql for sql in statements if "VIRTUAL TABLE search_index" in sql][-1]
+        tx.run(f"DROP TABLE IF EXISTS search_index; {definition}")
+    search_index.start_all_over(db, tx)

@@ -1,0 +1,82 @@
+"""The reads and writes of a redaction, apart from those of log rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from turnkeep.storage import codec
+from turnkeep.storage.codec import from_column, to_column
+from turnkeep.storage.database import Source, Transaction
+from turnkeep.storage.log.reading import MAX_NUMBER, position
+from turnkeep.storage.log.rewriting import StoredRecord
+
+# The text columns that hold a caller's own words. Each table has a `log` column.
+TEXT_COLUMNS = {
+    "sessions": ("title", "directory", "kind", "channel", "workspace", "trace"),
+    "usage": ("name", "provider", "workspace", "trace"),
+}
+_ROWS_A_QUERY = 500
+
+
+def logs(source: Source, namespace: str) -> Iterator[tuple[int, str | None]]:
+    """Every log with its session's id, oldest first, down to those made while this runs."""
+    after = 0
+    while rows := source.query(
+        "SELECT logs.log, s.id FROM logs LEFT JOIN sessions s ON s.log = logs.log"
+        " WHERE logs.log > ? AND logs.namespace = ? ORDER BY logs.log LIMIT ?",
+        *(after, namespace, _ROWS_A_QUERY),
+    ):
+        yield from ((log, id and from_column(id)) for log, id in rows)
+        after = rows[-1][0]
+
+
+def leased(source: Source, namespace: str) -> list[int]:
+    """Only a log that awaits indexing can have a lease, which spares a scan of all sessions."""
+    sql = "SELECT s.log FROM unindexed u JOIN sessions s ON s.log = u.log"
+    rows = source.query(f"{sql} WHERE u.namespace = ? AND s.token <> 0 ORDER BY s.log", namespace)
+    return [log for (log,) in rows]
+
+
+def texts(source: Source, log: int) -> set[tuple[str, str, str]]:
+    """The table, column and value of each text of a session."""
+    return {
+        (table, column, from_column(value))
+        for table, columns in TEXT_COLUMNS.items()
+        for row in source.query(f"SELECT DISTINCT {', '.join(columns)} FROM {table} WHERE log = ?", log)
+        for column, value in zip(columns, row, strict=True)
+        if value
+    }
+
+
+def replace_text(tx: Transaction, log: int, table: str, column: str, old: str, new: str) -> None:
+    sql = f"UPDATE {table} SET {column} = ? WHERE log = ? AND {column} = ?"
+    tx.run(sql, to_column(new), log, to_column(old))
+
+
+def retitle(tx: Transaction, namespace: str, old: str, new: str) -> None:
+    """Rename every session that took this title from a prompt, or from the session it was forked from."""
+    sql = "UPDATE sessions SET title = ? WHERE namespace = ? AND title = ?"
+    tx.run(sql, to_column(new), namespace, to_column(old))
+
+
+def replace_record(
+    tx: Transaction, namespace: str, log: int, old: StoredRecord, kind: str, key: str, value: Any
+) -> None:
+    """Fails with `Conflict` if the record has changed. A new key that is taken is made longer."""
+    where = "WHERE log = ? AND namespace = ? AND kind = ? AND key = ?"
+    tx.require(f"DELETE FROM records {where} AND data = ?", log, namespace, old.kind, old.key, old.data)
+    while tx.query(f"SELECT 1 FROM records {where}", log, namespace, to_column(kind), to_column(key)):
+        key += "+"
+    tx.run(
+        "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, ?, ?)",
+        *(log, namespace, to_column(kind), to_column(key), old.rank, codec.pack(value)),
+    )
+
+
+def replace_mark(tx: Transaction, log: int, number: int, mark: str) -> None:
+    tx.run("UPDATE marks SET name = ? WHERE log = ? AND number = ?", mark, log, number)
+
+
+def last_delta(source: Source, log: int) -> int | None:
+    sql = "SELECT max(position) FROM deltas WHERE position BETWEEN ? AND ?"
+    [(last,)] = source.query(sql, position(log, 0), position(log, MAX_NUMBER))
+    return None if last is None else int(last & MAX_NUMBER)

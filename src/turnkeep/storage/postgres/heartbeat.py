@@ -1,0 +1,88 @@
+"""Keeps this process's PostgreSQL leases from expiring."""
+
+import os
+import random
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from turnkeep.model.errors import TurnkeepError
+from turnkeep.storage import processes
+
+if TYPE_CHECKING:
+    from turnkeep.storage.postgres.connection import PostgresDatabase
+
+_BEATS_A_LEASE = 4
+_RETRY_SECONDS = 0.05
+# Skipping locked rows keeps one slow write from starving the other sessions. The skipped ones come back.
+_EXTEND = (
+    "WITH held AS NOT MATERIALIZED (SELECT log FROM sessions WHERE log = ANY(?) AND token = ANY(?)),"
+    " extended AS (UPDATE sessions SET expires_at = now_us() + ? WHERE log IN (SELECT log FROM sessions"
+    " WHERE log = ANY(?) AND token = ANY(?) FOR UPDATE SKIP LOCKED) RETURNING log)"
+    " SELECT log FROM held EXCEPT SELECT log FROM extended"
+)
+
+# Of every store that is open in this process.
+_held_tokens: set[int] = set()
+
+
+class Heartbeat:
+    def __init__(self, db: "PostgresDatabase") -> None:
+        self._db = db
+        self._by_process: dict[int, _Beater] = {}  # a forked child has neither the thread nor the leases
+
+    def _beater(self) -> "_Beater":
+        pid = os.getpid()
+        return self._by_process.get(pid) or self._by_process.setdefault(pid, _Beater(self._db))
+
+    def hold(self, log: int, token: int) -> None:
+        _held_tokens.add(token)
+        self._beater().add(log, token)
+
+    def drop(self, token: int) -> None:
+        _held_tokens.discard(token)
+        self._beater().logs.pop(token, None)
+
+    def is_alive(self, token: int, holder: str, expired: bool) -> bool:
+        if holder == processes.own_name() and token not in _held_tokens:
+            return False  # its release never reached the server
+        return not expired and not processes.is_gone(holder)
+
+    def close(self) -> None:
+        beater = self._beater()
+        beater.stopped.set()
+        _held_tokens.difference_update(beater.logs.copy())
+
+
+class _Beater:
+    def __init__(self, db: "PostgresDatabase") -> None:
+        self._db = db
+        self.logs: dict[int, int] = {}  # by token
+        self.stopped = threading.Event()
+        self._started = threading.Lock()
+
+    def add(self, log: int, token: int) -> None:
+        self.logs[token] = log
+        if self._started.acquire(blocking=False):
+            threading.Thread(target=self._beat, name="turnkeep-heartbeat", daemon=True).start()
+
+    def _beat(self) -> None:
+        period = self._db.settings.lease_seconds / _BEATS_A_LEASE
+        next_beat, late = time.monotonic() + period, dict[int, int]()
+        while not self.stopped.wait(
+            random.uniform(0, _RETRY_SECONDS) if late else next_beat - time.monotonic()
+        ):
+            if time.monotonic() >= next_beat:
+                next_beat, late = time.monotonic() + period, self.logs.copy()
+            late = self._extend({token: log for token, log in late.items() if token in self.logs})
+
+    def _extend(self, logs: dict[int, int]) -> dict[int, int]:
+        """Returns those to try again. The row of a busy session is locked most of the time."""
+        if not logs:
+            return {}
+        held, lease = (list(logs.values()), list(logs)), int(self._db.settings.lease_seconds * 1e6)
+        try:
+            skipped = set(self._db.commit_statement(_EXTEND, *held, lease, *held))
+        except TurnkeepError:
+            return {}  # a missed beat loses nothing: at worst the lease passes on, and the next write says so
+        return {token: log for token, log in logs.items() if (log,) in skipped}

@@ -1,0 +1,1 @@
+"""Keeping a store healthy: the trash, pruning, redaction, backups and the doctor."""
