@@ -5,32 +5,27 @@ from typing import TypeVar
 
 from turnkeep.engine.view import View
 from turnkeep.engine.writer import Writer
-from turnkeep.model.errors import InvalidState, SessionNotFound
+from turnkeep.model.errors import SessionNotFound
 from turnkeep.storage import catalog
 from turnkeep.storage.database import Conflict, Transaction
 
 T = TypeVar("T")
 
 
-class Unleased(View):
-    """The view behind `Store.control`."""
+class ControlView(View):
+    """It changes what lies beside the log, and takes turns with the writer."""
 
+    def write(self, name: str, work: Callable[[Transaction], T]) -> T:
+        def locked(tx: Transaction) -> T:
+            catalog.lock(tx, self.state.log)
+            return work(tx)
 
-def write(view: View, name: str, work: Callable[[Transaction], T]) -> T:
-    """Run `work` with the session's row locked, so that what it reads stays true until it commits."""
-    if not isinstance(view, Unleased):
-        return leased(view).write(name, work)
-
-    def locked(tx: Transaction) -> T:
-        catalog.lock(tx, view.state.log)
-        return work(tx)
-
-    try:
-        return view.db.write(name, locked)
-    except Conflict:
-        raise SessionNotFound(
-            f"session {view.id!r} has been deleted; restore it first", code="session_deleted"
-        ) from None
+        try:
+            return self.db.write(name, locked)
+        except Conflict:
+            raise SessionNotFound(
+                f"session {self.id!r} has been deleted; restore it first", code="session_deleted"
+            ) from None
 
 
 def current_note(view: View, name: str, type: type[T]) -> T | None:
@@ -42,8 +37,5 @@ def current_note(view: View, name: str, type: type[T]) -> T | None:
 
 def leased(view: View) -> Writer:
     if not isinstance(view, Writer):
-        raise InvalidState(
-            f"this handle on session {view.id!r} cannot make that change; use the session from store.resume",
-            code="needs_lease",
-        )
+        raise view.needs_lease()
     return view

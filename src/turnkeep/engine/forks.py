@@ -15,6 +15,7 @@ from turnkeep.storage import catalog, codec, leases
 from turnkeep.storage.catalog import NewSession
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.log import appending
+from turnkeep.storage.log.batch import Batch
 from turnkeep.storage.records import Records
 
 _ARGUMENTS = "fork_arguments"
@@ -64,7 +65,8 @@ class ForkPlan:
             listed=1,
         )
         owner = parent.log.pieces(base, base)[0].log if base else None
-        log = catalog.insert(tx, namespace, new, parent_log=owner, base=base)
+        start, last_jump = parent.log.context_start(base), min(base, source.state.last_jump)
+        log = catalog.insert(tx, namespace, new, catalog.Inheritance(owner, base, start, last_jump))
         catalog.inherit(tx, source.state.log, log, budget.SPENT)
         if sent := source.last_sent(tx):
             Records(namespace, log, LAST_REQUEST, SentRequest).put(tx, "", sent.inherited(base))
@@ -75,11 +77,9 @@ class ForkPlan:
             self._prompt.time_ms = now_ms()
             Pairing().link(self._prompt, message_id(base + 2, os.urandom(6).hex()))
             entries.append(source.scope.storable(self._prompt))
-        appending.append(
-            tx, namespace, log, base + 1, entries, [codec.encode_entry(entry) for entry in entries]
-        )
-        leases.set_head(tx, log, base + len(entries))
-        leases.set_branch(tx, log, parent.log.context_start(base), min(base, source.state.last_jump))
+        state = catalog.state_of(tx, log)
+        assert state is not None
+        appending.append(tx, namespace, state, Batch(base, entries), live=False)
         leases.grant(tx, source.db, log, token)
         self._record(log).put(tx, "", self._arguments)
         return log

@@ -92,7 +92,7 @@ class Journal:
 
     def _let_go(self, key: str) -> None:
         self._claimed.pop(key, None)
-        self._writer.running.discard(key)
+        self._writer.call_ended(key)
         self._changed.notify_all()
 
     def start(self, key: str, rerun: bool) -> None:
@@ -109,8 +109,7 @@ class Journal:
             )
         self._require(found, "run", "pending", "waiting", "unknown")
         self._update(call.key, "running")
-        self._writer.running.add(call.key)
-        self._writer.meter.tool_begins(call.key)
+        self._writer.call_began(call.key)
 
     def finish(self, key: str, output: object, is_error: bool, *, ran: bool = True) -> ToolResult:
         with self._changed:
@@ -119,7 +118,7 @@ class Journal:
             if found.result is None:
                 stored = self._store(found, result, ran)
                 self._unsaved.pop(key, None)
-                self._writer.running.discard(key)
+                self._writer.call_ended(key)
                 return stored
             if filter := self._writer.filter:
                 result = cast(ToolResult, cast(Message, filter.entry(Message("tool", [result]))).parts[0])

@@ -1,26 +1,20 @@
 """Records a model's reply as it streams in."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from turnkeep import providers
+from turnkeep.engine.delta_log import DeltaLog
 from turnkeep.engine.view import LAST_REQUEST
 from turnkeep.engine.writer import Writer, steps
-from turnkeep.model.deltas import AddText, Delta, Draft, NewText, PutHead, PutPart
+from turnkeep.model.deltas import AddText, Delta, NewText, PutHead, PutPart
 from turnkeep.model.entries import Entry, Sent, now_ms
-from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded, TurnkeepError
+from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
 from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
 from turnkeep.providers import History, SentRequest
-from turnkeep.storage import codec
-from turnkeep.storage.database import Conflict, Transaction
-from turnkeep.storage.filtering import Filter
-from turnkeep.storage.log import streams
 
 _WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
 
@@ -33,21 +27,13 @@ class Reply:
             raise InvalidInput(f"reply() takes what history() returned, not a {type(history).__name__}")
         self._writer, self._history = writer, history
         self._stream = providers.stream(history.format) if history else None
-        self._draft, self._new_text = Draft(), NewText()
+        self._deltas, self._new_text = DeltaLog(writer), NewText()
+        self._draft = self._deltas.draft
         self._origin = history._origin() if history else Origin()
         self._phase = "new"
         self._fed = self._raised = False
         self._written: list[Text | Reasoning] = []  # the opening of each part that `write` fills
-        self._unsaved: list[Delta] = []
-        self._rows = self._bytes = 0
-        self._withheld: set[int] = set()
-        self._filter: Filter | None = None
-        self._scrub: Callable[[Iterable[Delta]], Iterable[Delta]] = iter
-        self._rows_are_stale = False
-        self._timer: threading.Timer | None = None
-        self._behind = False
-        # A server can crash, and forget what was not synced, while this process streams on.
-        self._outlives_database = writer.db.dialect == "postgresql"
+        self._bytes = 0
         self._message: Message | None = None
 
     def __enter__(self) -> Self:
@@ -61,12 +47,12 @@ class Reply:
                 begun = writer.meter.request_begins(writer, self._origin)
                 also = steps(lambda tx: last_request.put(tx, "", sent), begun)
                 # On SQLite, not worth a sync: if power loss takes this, it takes the reply too.
-                writer.commit("request", entries, also, durable=self._outlives_database)
+                writer.commit("request", entries, also, durable=self._deltas.outlives_database)
                 if history._context.revision != writer.state.revision:
                     self._renew(history)
-            self._phase, writer.interrupt_reply = "open", lambda: self._end(failed=True)
-            self._draft.head = self._stamped(self._draft.head)
-            self._unsaved.append(PutHead(self._draft.head))
+            self._phase = "open"
+            writer.reply_began(lambda: self._end(failed=True))
+            self._deltas.open(PutHead(self._stamped(self._draft.head)))
         return self
 
     def _renew(self, history: History) -> None:
@@ -124,78 +110,11 @@ class Reply:
         self._bytes += size
         if not all(isinstance(delta, PutHead) for delta in deltas):
             self._writer.meter.token_came()
-        self._follow_filter()
-        self._draft.apply(deltas)
-        is_unfiltered = self._writer.scope.keep_reasoning and not self._filter
-        self._unsaved += deltas if is_unfiltered else self._scrub(self._storable(deltas))
-        if not self._unsaved:
-            return
-        window = self._writer.scope.delta_window
-        if not window or self._behind:
-            self._save()
-        elif self._timer is None:
-            self._timer = threading.Timer(window, self._save_in_background)
-            self._timer.daemon = True
-            self._timer.start()
-
-    def _follow_filter(self) -> None:
-        """Once there is more to leave out, store the reply afresh: a saved row may hold half of it."""
-        if self._writer.filter is not self._filter:
-            self._store_afresh()
-
-    def _store_afresh(self) -> None:
-        if filter := self._writer.filter:
-            from turnkeep.scrubbing.scrubber import Scrubber
-            from turnkeep.scrubbing.streaming import DeltaScrubber
-
-            assert isinstance(filter, Scrubber)
-            self._filter, self._scrub = filter, DeltaScrubber(filter).feed
-        deltas = self._draft.deltas()
-        is_unfiltered = self._writer.scope.keep_reasoning and not filter
-        self._unsaved = deltas if is_unfiltered else list(self._scrub(self._storable(deltas)))
-        self._rows_are_stale = True
-
-    def _storable(self, deltas: list[Delta]) -> Iterator[Delta]:
-        """Without reasoning, if none is to be kept. A blank marks its place, for the format to remove."""
-        for delta in deltas:
-            if isinstance(delta, PutPart) and isinstance(delta.part, Reasoning):
-                self._withheld.add(delta.index)
-                yield PutPart(delta.index, Reasoning(""))
-            elif isinstance(delta, PutHead) or delta.index not in self._withheld:
-                yield delta
+        self._deltas.add(deltas)
 
     def _stamped(self, head: Message) -> Message:
         named = head.origin.model if head.origin else ""
         return replace(head, origin=replace(self._origin, model=self._origin.model or named))
-
-    def _save(self) -> None:
-        """Deltas that could not be saved stay queued, and go with the next ones."""
-        self._behind = True
-        log = self._writer.state.log
-
-        def save(tx: Transaction) -> None:
-            self._follow_filter()
-            if self._rows_are_stale:
-                streams.clear(tx, log)
-            elif self._rows and self._outlives_database:
-                streams.require(tx, log, self._rows - 1)
-            streams.add(tx, log, self._rows, codec.pack(self._unsaved))
-
-        try:
-            self._writer.write("delta", save, durable=False)
-        except Conflict:  # earlier rows are lost, and a kill now would leave a reply with a hole in it
-            self._store_afresh()
-            self._writer.write("delta", save, durable=False)
-        self._rows += 1
-        self._unsaved.clear()
-        self._behind = self._rows_are_stale = False
-
-    def _save_in_background(self) -> None:
-        with self._writer.lock:
-            self._timer = None
-            if self._phase == "open" and self._unsaved:
-                with suppress(TurnkeepError):  # `_behind` makes the next feed try again, and raise
-                    self._save()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -208,8 +127,7 @@ class Reply:
         with writer.lock:
             if self._phase != "open":
                 return
-            if self._timer is not None:
-                self._timer.cancel()
+            self._deltas.close()
             if not failed and self._written and not self._fed:
                 self._draft.done = True
             message = self._draft.message()
@@ -220,20 +138,16 @@ class Reply:
                 writer.distrust_memory()  # its next step recovers the reply from the saved deltas
                 raise
             finally:
-                self._phase, writer.interrupt_reply = "ended", None
+                self._phase = "ended"
+                writer.reply_ended()
 
     def _commit(self, message: Message) -> None:
         writer = self._writer
         entries = [message] if message.parts or not message.interrupted else []
-
-        def fold_deltas(tx: Transaction) -> None:
-            streams.clear(tx, writer.state.log)
-
         measured = writer.meter.request_ends(writer, message, raised=self._raised) if self._history else None
-        for stored in writer.commit("reply", entries, steps(fold_deltas, measured)):
+        for stored in writer.commit_stream("reply", entries, measured):
             assert isinstance(stored, Message)
             self._message = stored
-        writer.state.streaming = 0
 
     def _require(self, phase: str, complaint: str) -> None:
         if self._phase != phase:

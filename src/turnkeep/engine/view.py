@@ -1,7 +1,7 @@
 """A session as this process sees it: where its log stands, and the context loaded from it."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -11,13 +11,13 @@ from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
 from turnkeep.history.conversation import Conversation
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
-from turnkeep.model.errors import InvalidInput, NotFound, SessionNotFound
+from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, SessionNotFound
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.providers import SentRequest
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Damaged
-from turnkeep.storage.database import Database, Source
+from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.filtering import Filter
 from turnkeep.storage.log import streams
 from turnkeep.storage.log.reading import Log, Run, Span, clip, contains, note_mark
@@ -28,6 +28,15 @@ T = TypeVar("T")
 LAST_REQUEST = "last_request"
 
 
+class Commit(NamedTuple):
+    """What a writer has stored. Observers hear of it under the writer's lock, so they must be quick."""
+
+    view: "View"
+    name: str
+    entries: Sequence[Entry]  # they end at the view's head; none for deltas and records
+    seconds: float
+
+
 class Scope(NamedTuple):
     """A namespace of a database, and how sessions in it are written."""
 
@@ -35,6 +44,7 @@ class Scope(NamedTuple):
     namespace: str
     delta_window: float = 0
     keep_reasoning: bool = True
+    observers: Sequence[Callable[[Commit], None]] = ()
 
     def storable(self, entry: Entry, filter: Filter | None = None) -> Entry:
         """`entry` without what this store is to keep out. A writer gives its own, wider `filter`."""
@@ -59,6 +69,16 @@ class View:
     def records(self, kind: str, type: type[T]) -> Records[T]:
         return Records(self.scope.namespace, self.state.log, kind, type)
 
+    def write(self, name: str, work: Callable[[Transaction], T]) -> T:
+        """Run `work` with the session's row locked. Writers and controls may; a reader may not."""
+        raise self.needs_lease()
+
+    def needs_lease(self) -> InvalidState:
+        return InvalidState(
+            f"this handle on session {self.id!r} cannot make that change; use the session from store.resume",
+            code="needs_lease",
+        )
+
     def last_sent(self, source: Source | None = None) -> SentRequest | None:
         try:
             return self.records(LAST_REQUEST, SentRequest).get(source or self.db)
@@ -78,9 +98,9 @@ class View:
         state = catalog.state_of(self.db, self.state.log)
         if state is None:
             raise SessionNotFound(f"session {self.id!r} has been removed from the store")
-        self._adopt(state)
+        self.adopt(state)
 
-    def _adopt(self, state: State) -> None:
+    def adopt(self, state: State) -> None:
         old, self.state = self.state, state
         same_branch = (old.last_jump, old.context_start) == (state.last_jump, state.context_start)
         if not same_branch or old.revision != state.revision or state.head < old.head:

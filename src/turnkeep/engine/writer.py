@@ -1,16 +1,15 @@
-"""The holder of a session's lease. Every change to the conversation goes through `Writer.commit`."""
+"""Commits to one session's log, behind a fence, and keeps memory equal to what was committed."""
 
 import os
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
-from msgspec.structs import replace
-
+from turnkeep.engine.fence import Fence, Leased
 from turnkeep.engine.metering import Meter
-from turnkeep.engine.view import Scope, View
+from turnkeep.engine.view import Commit, Scope, View
 from turnkeep.history.pairing import Pairing
-from turnkeep.history.transcript import title_from
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, StorageError
 from turnkeep.model.messages import Message, ToolResult
@@ -18,7 +17,7 @@ from turnkeep.storage import catalog, codec, filtering, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.log import appending, streams
-from turnkeep.storage.log.reading import SEGMENT_ENTRIES
+from turnkeep.storage.log.batch import Batch, is_full
 
 T = TypeVar("T")
 Step = Callable[[Transaction], object]
@@ -28,64 +27,84 @@ _SEAL_AT_CLOSE_BYTES = 1024
 
 
 class Writer(View):
-    def __init__(self, scope: Scope, id: str, state: State, *, raise_on_unknown: bool = False) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        id: str,
+        state: State,
+        fence: Fence | None = None,
+        *,
+        raise_on_unknown: bool = False,
+    ) -> None:
         super().__init__(scope, id, state)
         self.raise_on_unknown = raise_on_unknown
-        self.running: set[str] = set()  # keys of the calls that this writer started and has not finished
-        self.interrupt_reply: Callable[[], None] | None = None  # set while a reply is being recorded
-        self.closed = False
         self.filter = self.db.filter  # a redaction adds to it
         self.meter = Meter()
-        self.at_close: dict[str, Callable[[], None]] = {}  # saves what is still waiting in memory
-        self.found_file_rewind = False
-        self._token = state.token
-        self._pid = os.getpid()
+        self._fence = fence or Leased(self.db, id, state.token)
+        self._running: set[str] = set()
+        self._interrupt_reply: Callable[[], None] | None = None
+        self._at_close: dict[str, Callable[[], None]] = {}
         self._nonce = os.urandom(6).hex()
-        self._lost = False
         self._in_doubt = False
         self._loose_bytes = 0
 
     @property
     def holds_lease(self) -> bool:
-        return not (self.closed or self._lost) and self._pid == os.getpid()
+        return self._fence.is_held
+
+    @property
+    def closed(self) -> bool:
+        return self._fence.has_ended
 
     def check_lease(self) -> None:
-        if self.holds_lease:
-            return
-        if self._lost:
-            raise LeaseLost(f"another writer has taken session {self.id!r} over; resume it to write again")
-        if self.closed:
-            raise InvalidState(f"session {self.id!r} is closed; resume it to write again", code="closed")
-        raise InvalidState(
-            f"session {self.id!r} belongs to the parent of this forked process; resume one of its own",
-            code="forked_process",
-        )
+        self._fence.check(self.state)
 
     def sync(self) -> None:
-        if self._in_doubt or not self.holds_lease:
+        if self._fence.must_look(self._in_doubt):
             self.refresh()
 
     def refresh(self) -> None:
         super().refresh()
         in_doubt, self._in_doubt = self._in_doubt, False
-        if self.state.token != self._token and not self.closed:
-            self._lose()
-        elif (in_doubt or self.state.streaming) and self.holds_lease and not self.interrupt_reply:
+        self._fence.compare(self.state)
+        if (in_doubt or self.state.streaming) and self.holds_lease and not self._interrupt_reply:
             self.settle()
 
-    def _adopt(self, state: State) -> None:
+    def adopt(self, state: State) -> None:
         if state.revision != self.state.revision:
             from turnkeep.engine.write_filter import with_notices
 
             self.filter = with_notices(self.filter, self.db, self.scope.namespace, state.log)
-        super()._adopt(state)
+        super().adopt(state)
 
-    def _lose(self) -> None:
-        self._lost = True
-        self.db.holders.drop(self._token)
+    @property
+    def running(self) -> Set[str]:
+        """The keys of the calls that this writer started and has not finished."""
+        return self._running
+
+    def call_began(self, key: str) -> None:
+        self._running.add(key)
+        self.meter.tool_begins(key)
+
+    def call_ended(self, key: str) -> None:
+        self._running.discard(key)
+
+    def reply_began(self, interrupt: Callable[[], None]) -> None:
+        """Until `reply_ended`, nothing else may be said, and closing calls `interrupt`."""
+        self._interrupt_reply = interrupt
+
+    def reply_ended(self) -> None:
+        self._interrupt_reply = None
+
+    def before_close(self, name: str, save: Callable[[], None] | None) -> None:
+        """Have closing save what is still waiting in memory. None withdraws it."""
+        if save is None:
+            self._at_close.pop(name, None)
+        else:
+            self._at_close[name] = save
 
     def is_running(self, key: str) -> bool:
-        return key in self.running if self.holds_lease else super().is_running(key)
+        return key in self._running if self.holds_lease else super().is_running(key)
 
     def unfinished_reply(self) -> Message | None:
         return None if self.holds_lease else super().unfinished_reply()
@@ -105,16 +124,19 @@ class Writer(View):
         request = self.meter.request_recovered(self, reply)
         if entries or self.state.streaming or request:
             tools = self.meter.tools_end(self, abandoned, "interrupted")
-            self.commit(
-                "recover", entries, steps(lambda tx: streams.clear(tx, self.state.log), request, tools)
-            )
-            self.state.streaming = 0
+            self.commit_stream("recover", entries, steps(request, tools))
+
+    def commit_stream(self, name: str, entries: Sequence[Entry], also: Step | None) -> list[Entry]:
+        """`commit`, with `entries` taking the place of the saved deltas."""
+        stored = self.commit(name, entries, steps(lambda tx: streams.clear(tx, self.state.log), also))
+        self.state.streaming = 0
+        return stored
 
     def check_idle(self) -> None:
         """Refuse a step that would land before the reply in progress."""
         self.sync()
         self.check_lease()
-        if self.interrupt_reply:
+        if self._interrupt_reply:
             raise InvalidState(
                 "a reply is being recorded; let its `with` block end, or queue input with session.inputs",
                 code="reply_in_progress",
@@ -154,20 +176,14 @@ class Writer(View):
             self.sync()
             self.check_lease()
             self.stamp(entries)
-            filter, (encoded, stored) = self.filter, self._encoded(entries)
-            size = sum(len(item.payload) for item in encoded)
-            old = self.state
+            filter, (batch, stored, size) = self.filter, self._prepared(entries)
+            old, began = self.state, time.perf_counter()
 
             def work(tx: Transaction) -> State:
-                nonlocal filter, encoded, stored
+                nonlocal filter, batch, stored, size
                 if filter is not self.filter:  # a redaction failed the first attempt
-                    filter, (encoded, stored) = self.filter, self._encoded(entries)
-                state = replace(self.state, head=old.head + len(stored))
-                touch = any(isinstance(entry, Message | Jump | Boundary) for entry in stored)
-                leases.advance(tx, self.state, state.head, touch=touch)
-                appending.append(tx, self.scope.namespace, state.log, old.head + 1, stored, encoded)
-                if touch:
-                    self._describe(tx, state, stored)
+                    filter, (batch, stored, size) = self.filter, self._prepared(entries)
+                state = appending.append(tx, self.scope.namespace, self.state, batch, live=True)
                 if also is not None:
                     also(tx)
                 if self._should_seal(old.head, state):
@@ -180,10 +196,17 @@ class Writer(View):
             self._loose_bytes = 0 if state.sealed > old.sealed else self._loose_bytes + size
             self._remember(old.head + 1, stored)
             self._in_doubt = False
+            self._announce(name, stored, began)
             return stored
 
+    def _announce(self, name: str, stored: Sequence[Entry], began: float) -> None:
+        for observer in self.scope.observers:
+            observer(Commit(self, name, stored, time.perf_counter() - began))
+
     def _should_seal(self, old_head: int, state: State) -> bool:
-        return state.head - state.sealed >= SEGMENT_ENTRIES or self._loose_bytes >= appending.SEGMENT_BYTES
+        if (every := self._fence.seal_every) and old_head // every < state.head // every:
+            return True
+        return is_full(state.head - state.sealed, self._loose_bytes)
 
     def write(self, name: str, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
         """A fenced transaction that adds nothing to the log."""
@@ -195,14 +218,17 @@ class Writer(View):
         with self.lock:
             self.sync()
             self.check_lease()
-            return self._write(name, fenced, durable)
+            began = time.perf_counter()
+            result = self._write(name, fenced, durable)
+            self._announce(name, (), began)
+            return result
 
     def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
         while True:
             try:
                 return self.db.write(name, filtering.with_filter(work, self.filter), durable=durable)
             except Conflict:
-                if not self._caught_up_with_redaction():
+                if not (self.holds_lease and self._caught_up_with_redaction()):
                     raise
             except BaseException as error:
                 # An interrupt or a lost connection can come after the commit.
@@ -213,10 +239,9 @@ class Writer(View):
     def _caught_up_with_redaction(self) -> bool:
         """After a failed requirement: whether it was the fence, and the write may be tried again."""
         state = catalog.state_of(self.db, self.state.log)
-        if state is None or state.token != self._token:
-            self._lose()
-            self.check_lease()
-            return False
+        self._fence.compare(state)
+        self.check_lease()
+        assert state is not None
         if state.head != self.state.head:
             # Only a crash of the server can do this, by dropping writes that were not durable.
             self.distrust_memory()
@@ -225,7 +250,7 @@ class Writer(View):
                 code="rolled_back",
             )
         changed = state.revision != self.state.revision
-        self._adopt(state)
+        self.adopt(state)
         return changed
 
     def distrust_memory(self) -> None:
@@ -233,29 +258,12 @@ class Writer(View):
         self._in_doubt = True
         self.forget()
 
-    def _encoded(self, entries: Sequence[Entry]) -> tuple[list[codec.Encoded], list[Entry]]:
-        encoded = [codec.encode_entry(self.scope.storable(entry, self.filter)) for entry in entries]
-        # Memory holds what the bytes decode to, never the caller's objects.
-        return encoded, [codec.decode_own(item) for item in encoded]
-
-    def _describe(self, tx: Transaction, state: State, entries: Sequence[Entry]) -> None:
-        """Keep the columns that summarise the log in step with it."""
-        if not state.listed or state.untitled:
-            prompt = next(
-                (entry for entry in entries if isinstance(entry, Message) and entry.is_prompt), None
-            )
-            title = title_from(prompt) if prompt and state.untitled else ""
-            if title or (not state.listed and any(isinstance(entry, Message) for entry in entries)):
-                leases.set_listed(tx, state.log, title)
-                state.listed, state.untitled = 1, state.untitled and not title
-        moved = False
-        for number, entry in enumerate(entries, state.head - len(entries) + 1):
-            if isinstance(entry, Jump | Boundary):
-                moved = True
-                state.last_jump = number if isinstance(entry, Jump) else state.last_jump
-        if moved:
-            state.context_start = self.log_in(tx).context_start(state.head)
-            leases.set_branch(tx, state.log, state.context_start, state.last_jump)
+    def _prepared(self, entries: Sequence[Entry]) -> tuple[Batch, list[Entry], int]:
+        """The rows, what they decode to, and their size. Memory never holds the caller's objects."""
+        batch = Batch(self.state.head)
+        encoded = [batch.add(self.scope.storable(entry, self.filter)) for entry in entries]
+        batch.pack()
+        return batch, list(map(codec.decode_own, encoded)), sum(len(item.payload) for item in encoded)
 
     def _remember(self, first: int, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -273,23 +281,21 @@ class Writer(View):
                 with suppress(LeaseLost, Conflict):  # there is nothing left to give up
                     if self.holds_lease:
                         with ExitStack() as stack:  # the lease is released even if a last save fails
-                            for action in (self._release, *self.at_close.values()):
+                            for action in (self._release, *self._at_close.values()):
                                 stack.callback(action)
             finally:
-                self.closed = True
-                if self._pid == os.getpid():
-                    self.db.holders.drop(self._token)
+                self._fence.end()
 
     def _release(self) -> None:
-        if self.interrupt_reply:
-            self.interrupt_reply()
-        if keys := sorted(self.running):
+        if self._interrupt_reply:
+            self._interrupt_reply()
+        if keys := sorted(self._running):
             calls = filter(None, map(self.conversation().calls.get, keys))
             measured = self.meter.tools_end(self, calls, "interrupted")
             self.commit("tool", [CallUpdate(key, "unknown", now_ms()) for key in keys], measured)
 
         def release(tx: Transaction) -> None:
-            leases.release(tx, self.state.log, self._token)
+            leases.release(tx, self.state.log, self._fence.token)
             self.records(filtering.NOTICE, object).clear(tx)
             if self._loose_bytes >= _SEAL_AT_CLOSE_BYTES:
                 appending.seal(tx, self.state.log, self.state.sealed)

@@ -132,8 +132,8 @@ class Leasing:
         try:
             if crashed:
                 writer.settle()
-                writer.found_file_rewind = restoring.roll_back_after_kill(writer)
-            session = Session(writer, self.fork, self.open_sessions.remove)
+            found_file_rewind = crashed and restoring.roll_back_after_kill(writer)
+            session = Session(writer, self.fork, self.open_sessions.remove, found_file_rewind)
         except BaseException:
             writer.close()
             raise

@@ -9,7 +9,7 @@ from typing import Any
 from turnkeep import providers
 from turnkeep.engine.branching import taking_off
 from turnkeep.engine.content import messages_from
-from turnkeep.engine.guest import Guest
+from turnkeep.engine.fence import Guest
 from turnkeep.engine.view import Scope
 from turnkeep.engine.writer import Writer
 from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, message_id, now_ms, number_of
@@ -133,10 +133,10 @@ class SessionLog:
         state = catalog.find(self._scope.db, self._scope.namespace, self.id)
         if state is None or state.deleted_at:
             self._writer = None
-        elif isinstance(writer, Guest) and writer.state.log == state.log:
-            writer.catch_up(state)
+        elif writer and writer.state.log == state.log:
+            writer.adopt(state)
         else:
-            self._writer = Guest(self._scope, self.id, state)
+            self._writer = Writer(self._scope, self.id, state, Guest())
         return self._writer
 
     def _ready(self, expect: str | None) -> Writer:
@@ -144,7 +144,7 @@ class SessionLog:
             writer = self._current()
             if writer is None and self._create():
                 continue
-            if writer is None or (isinstance(writer, Guest) and not writer.may_write):
+            if writer is None or (self._is_guest and not Guest.admits(writer.state)):
                 self._settle()  # what a crash left; or it raises, as for a busy or a deleted session
             elif expect not in (None, _version(writer)):
                 raise InvalidState(
@@ -212,10 +212,9 @@ def _commit(
 
     # With no message the head moves all the same, so that the fence and the version cover the write.
     stored = writer.commit("append", entries or [Note("", None)], change if changes else None)
-    if writer.running:
-        writer.running -= {
-            p.call_key for message in messages for p in message.parts if isinstance(p, ToolResult)
-        }
+    for part in (part for message in messages for part in message.parts) if writer.running else ():
+        if isinstance(part, ToolResult):
+            writer.call_ended(part.call_key)
     return [entry for entry in stored if isinstance(entry, Message)]
 
 

@@ -159,7 +159,8 @@ class SessionReader:
         """The snapshot of the project at the start, and what has drifted from it."""
         from turnkeep.state.project import Project
 
-        return Project(self._view)
+        kept: Project = vars(self).setdefault("_project", Project(self._view))  # it may be capturing
+        return kept
 
     def close(self) -> None:
         """Free what is loaded."""

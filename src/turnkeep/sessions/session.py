@@ -32,7 +32,13 @@ class Session(SessionReader):
     files: Files
     _resumed = False  # as opposed to created or forked
 
-    def __init__(self, writer: Writer, fork: Fork, on_close: Callable[["Session"], None]) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        fork: Fork,
+        on_close: Callable[["Session"], None],
+        found_file_rewind: bool = False,
+    ) -> None:
         super().__init__(writer)
         self._writer, self._fork, self._on_close = writer, fork, on_close
         self._journal = Journal(writer)
@@ -40,6 +46,7 @@ class Session(SessionReader):
         self.shared_context = SharedContexts(writer)
         self._state_at_resume = replace(writer.state)
         self._inputs_at_resume = self.inputs.pending() if writer.state.pending_inputs else []
+        self._found_file_rewind = found_file_rewind
         self._recovery: Recovery | None = None
 
     @property
@@ -51,7 +58,7 @@ class Session(SessionReader):
                 conversation = writer.conversation() if writer.state.head == then.head else writer.load(then)
                 writer.mark_abandoned(conversation)
                 self._recovery = recovery_of(
-                    conversation, writer.damage, writer.found_file_rewind, self._inputs_at_resume
+                    conversation, writer.damage, self._found_file_rewind, self._inputs_at_resume
                 )
             return self._recovery
 

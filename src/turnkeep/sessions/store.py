@@ -7,7 +7,7 @@ from datetime import datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
-from turnkeep.engine.access import Unleased
+from turnkeep.engine.access import ControlView
 from turnkeep.engine.content import Content
 from turnkeep.engine.view import Scope
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
@@ -210,7 +210,7 @@ class Store:
 
     def control(self, id: str) -> Control:
         """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
-        return Control(Unleased(self._scope, id, self._leasing.find(id)))
+        return Control(ControlView(self._scope, id, self._leasing.find(id)))
 
     def log(self, id: str, name: str) -> SessionLog:
         """For adapters: the messages and the entries called `name`, with writes that take no lease."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from turnkeep.engine import access
 from turnkeep.engine.view import View
 from turnkeep.model.errors import InvalidInput, SessionNotFound
 from turnkeep.model.info import SessionInfo
@@ -108,7 +107,7 @@ def update(view: View, given: Update) -> SessionInfo:
         catalog.update(tx, view.scope.namespace, view.state.log, **changes)
         return info(view, tx)
 
-    return access.write(view, "update", work)
+    return view.write("update", work)
 
 
 def info(view: View, source: Source) -> SessionInfo:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, overload
 
-from turnkeep.engine import access
 from turnkeep.engine.view import View
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
@@ -79,7 +78,7 @@ class Entries:
             for group, key, value in values:
                 group.put(tx, key, value)
 
-        access.write(self._view, "entries", work)
+        self._view.write("entries", work)
 
     def _located(self, address: Address) -> tuple[Records[Any], str]:
         if not isinstance(address, tuple) or len(address) != 2:

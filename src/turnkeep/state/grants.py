@@ -6,7 +6,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from turnkeep.engine import access
 from turnkeep.engine.view import View
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
@@ -113,7 +112,7 @@ class Grants:
             for grant in (Grant("write_anywhere"), Grant("host", hosts.ANY_HOST), Grant("unsandboxed")):
                 self._records.put(tx, _key(grant), grant)
 
-        access.write(self._view, "grant", work)
+        self._view.write("grant", work)
 
     def revoke(self, grant: Grant) -> bool:
         """Take back one of `all()`. Returns whether it was there. A wider grant may still cover it."""
@@ -127,10 +126,10 @@ class Grants:
         return self._revoke(_for_host(pattern))
 
     def revoke_all(self) -> None:
-        access.write(self._view, "grant", self._records.clear)
+        self._view.write("grant", self._records.clear)
 
     def _allow(self, grant: Grant) -> Grant:
-        access.write(self._view, "grant", lambda tx: self._records.put(tx, _key(grant), grant))
+        self._view.write("grant", lambda tx: self._records.put(tx, _key(grant), grant))
         return grant
 
     def _revoke(self, wanted: Grant) -> bool:
@@ -140,7 +139,7 @@ class Grants:
                 self._records.delete(tx, key)
             return bool(keys)
 
-        return access.write(self._view, "grant", work)
+        return self._view.write("grant", work)
 
     def _active(self, *kinds: Kind) -> list[Grant]:
         return [grant for grant in self.all() if grant.active and grant.kind in kinds]

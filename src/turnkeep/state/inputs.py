@@ -108,7 +108,7 @@ class Inputs:
             catalog.count_inputs(tx, self._view.state.log, +1)
             return new.shown(key)
 
-        return access.write(self._view, "input", work)
+        return self._view.write("input", work)
 
     def edit(self, id: str, text: Content | None = None, *, delivery: Delivery | None = None) -> Input:
         """Change the content or the delivery of an admitted input. It keeps its place."""
@@ -122,7 +122,7 @@ class Inputs:
             self._keep(tx, id, new)
             return new.shown(id)
 
-        return access.write(self._view, "input", work)
+        return self._view.write("input", work)
 
     def reorder(self, ids: Sequence[str]) -> list[Input]:
         """Move these admitted inputs to the front, in this order. Returns the whole queue."""
@@ -140,7 +140,7 @@ class Inputs:
                     self._keep(tx, id, replace(stored, position=position))
             return [stored.shown(id) for id, stored in queue.items()]
 
-        return access.write(self._view, "input", work)
+        return self._view.write("input", work)
 
     def promote(self, id: str, *, attach: Sequence[str] = ()) -> Message:
         """Add the input to the conversation as a prompt, in one transaction. A repeat returns that prompt.
@@ -194,7 +194,7 @@ class Inputs:
                 self._close(tx, id, stored)
             return stored.shown(id)
 
-        return access.write(self._view, "input", work)
+        return self._view.write("input", work)
 
     def _keep(self, tx: Transaction, id: str, stored: _Stored) -> None:
         self._pending.put(tx, id, stored, stored.position)

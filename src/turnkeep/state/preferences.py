@@ -94,7 +94,7 @@ class SessionPreferences:
             if timer is not None:
                 timer.cancel()
             if values:
-                access.write(self._view, "draft", lambda tx: self._put(tx, values))
+                self._view.write("draft", lambda tx: self._put(tx, values))
             with self._lock:
                 self._unsaved = {
                     name: value
@@ -110,7 +110,7 @@ class SessionPreferences:
         value = checks.storable(value)
         with self._lock:
             self._unsaved = self._unsaved | {name: value}
-            writer.at_close[PREFERENCE] = self._close
+            writer.before_close(PREFERENCE, self._close)
             at_exit.register(self.flush)
             if self._timer is None:
                 self._timer = threading.Timer(WINDOW_SECONDS, self._flush_in_background, [writer])

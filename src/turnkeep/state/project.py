@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any
@@ -11,7 +11,6 @@ import msgspec
 
 from turnkeep.engine import access
 from turnkeep.engine.view import View, typed
-from turnkeep.engine.writer import Writer
 from turnkeep.model.project import Drift, FolderState, ProjectSnapshot
 from turnkeep.state import checks, details, git
 from turnkeep.storage.database import Transaction
@@ -24,6 +23,7 @@ class Project:
     def __init__(self, view: View) -> None:
         self._view = view
         self._record = view.records(SNAPSHOT, object)
+        self._capture: Callable[[], None] | None = None  # waits for the one under way
 
     def capture(
         self, *, buffers: Mapping[str, str] | None = None, environment: Mapping[str, str] | None = None
@@ -36,7 +36,7 @@ class Project:
         writer = access.leased(self._view)
         with writer.lock:
             writer.check_lease()
-            if SNAPSHOT in writer.at_close or self._record.get(writer.db) is not None:
+            if self._capture or self._record.get(writer.db) is not None:
                 return
             background, taken_at = git.background(), datetime.now(UTC)
             looks = [background.look_at(folder) for folder in self._folders()]
@@ -47,7 +47,8 @@ class Project:
                     ProjectSnapshot(taken_at=taken_at, folders=folders, buffers=unsaved, environment=facts)
                 )
 
-            writer.at_close[SNAPSHOT] = background.thread.submit(save).result
+            self._capture = background.thread.submit(save).result
+            writer.before_close(SNAPSHOT, self._capture)
 
     def _save(self, snapshot: ProjectSnapshot) -> None:
         def work(tx: Transaction) -> None:
@@ -56,16 +57,17 @@ class Project:
 
         # Not through the writer, whose lock is held by whoever waits for this.
         view = self._view
-        access.write(access.Unleased(view.scope, view.id, view.state), "snapshot", work)
+        access.ControlView(view.scope, view.id, view.state).write("snapshot", work)
 
     def snapshot(self) -> ProjectSnapshot | None:
         """The stored snapshot. It waits for a capture under way, and raises if that could not be saved."""
-        if isinstance(writer := self._view, Writer) and (wait := writer.at_close.get(SNAPSHOT)):
+        if wait := self._capture:
             try:
                 wait()
             except Exception:
-                with writer.lock:
-                    writer.at_close.pop(SNAPSHOT, None)  # it has been raised, and may be tried again
+                with self._view.lock:
+                    self._capture = None  # it has been raised, and may be tried again
+                    access.leased(self._view).before_close(SNAPSHOT, None)
                 raise
         stored = self._record.get(self._view.db)
         return None if stored is None else typed(stored, ProjectSnapshot)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -94,10 +94,18 @@ def state_from(rows: list[Row]) -> State | None:
     return state
 
 
-def insert(
-    tx: Transaction, namespace: str, new: NewSession, *, parent_log: int | None = None, base: int = 0
-) -> int:
+class Inheritance(NamedTuple):
+    """The entries 1 to `base` of another log, which a fork begins with."""
+
+    log: int | None = None
+    base: int = 0
+    context_start: int = 1
+    last_jump: int = 0
+
+
+def insert(tx: Transaction, namespace: str, new: NewSession, inherited: Inheritance | None = None) -> int:
     """Add a session and its log, and return the log's id. Fails with `Conflict` if the id is taken."""
+    parent_log, base, context_start, last_jump = inherited or Inheritance()
     sql = "INSERT INTO logs (uid, namespace, parent, base) VALUES (?, ?, ?, ?) RETURNING log, now_us()"
     [(log, now)] = tx.query(sql, os.urandom(16), namespace, parent_log, base)
     values: dict[str, Any] = {
@@ -106,8 +114,8 @@ def insert(
     }
     values["title"] = to_column(filtered(tx, new.title))
     values["created_at"], values["updated_at"] = new.created_at or now, new.updated_at or now
-    # Any of the inherited entries may be a jump.
-    values.update(log=log, namespace=namespace, base=base, head=base, sealed=base, last_jump=base)
+    values.update(log=log, namespace=namespace, base=base, head=base, sealed=base)
+    values.update(context_start=context_start, last_jump=last_jump)
     columns, marks = ", ".join(values), placeholders(list(values))
     tx.require(f"INSERT INTO sessions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values.values())
     to_be_indexed(tx, log)
@@ -156,6 +164,11 @@ def update(
         tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *map(_value, columns.values()), log)
     details.write(tx, namespace, log, summary, folders, metadata)
     changes.announce(tx, namespace)
+
+
+def name_after_prompt(tx: Transaction, log: int, title: str) -> None:
+    sql = "UPDATE sessions SET title = ?, title_source = 'prompt' WHERE log = ? AND title_source = ''"
+    tx.run(sql, to_column(title), log)
 
 
 def inherit(tx: Transaction, source: int, log: int, *kinds: str) -> None:

@@ -1,6 +1,7 @@
 """One writer a session. The lease's token fences every write, so a writer that lost it cannot write."""
 
 import os
+from collections.abc import Mapping
 
 from turnkeep.model.errors import SessionBusy
 from turnkeep.storage import catalog, processes
@@ -10,13 +11,6 @@ from turnkeep.storage.database import Conflict, Database, Transaction
 
 _GRANT = "UPDATE sessions SET token = ?, holder = ?, expires_at = now_us() + ?"
 _FENCE = "WHERE log = ? AND token = ? AND head = ? AND revision = ?"
-# Its indexes are half of the pages that an append would write, so a session already on top stays put.
-_MOVE_TO_TOP = (
-    "UPDATE sessions SET updated_at = appended_at WHERE log = ? AND updated_at < appended_at"
-    " AND (updated_at < appended_at - 1000000 OR EXISTS (SELECT 1 FROM sessions AS other"
-    " WHERE other.namespace = sessions.namespace AND other.updated_at >= sessions.updated_at"
-    " AND other.log <> sessions.log))"
-)
 
 
 def new_token() -> int:
@@ -115,29 +109,9 @@ def fence(tx: Transaction, state: State) -> None:
     )
 
 
-def advance(tx: Transaction, state: State, head: int, *, touch: bool) -> None:
-    """`fence`, and move the head. `touch` also moves the session to the top of the lists."""
+def advance(tx: Transaction, state: State, columns: Mapping[str, int | str], *, touch: bool) -> None:
+    """`fence`, and set these columns in the same statement. `touch` also notes the time."""
+    changes = ", ".join([f"{name} = ?" for name in columns])
     appended = ", appended_at = greatest(appended_at, now_us())" if touch else ""
-    sql = f"UPDATE sessions SET head = ?{appended} {_FENCE}"
-    tx.require(sql, head, state.log, state.token, state.head, state.revision)
-    if touch:
-        tx.run(_MOVE_TO_TOP, state.log)
-
-
-def set_head(tx: Transaction, log: int, head: int) -> None:
-    """For a session made in this same transaction, which needs no fence."""
-    tx.run("UPDATE sessions SET head = ? WHERE log = ?", head, log)
-
-
-def set_branch(tx: Transaction, log: int, context_start: int, last_jump: int) -> None:
-    tx.run(
-        "UPDATE sessions SET context_start = ?, last_jump = ? WHERE log = ?", context_start, last_jump, log
-    )
-
-
-def set_listed(tx: Transaction, log: int, title: str) -> None:
-    """List the session, and name it after its first prompt unless it has a title."""
-    tx.run("UPDATE sessions SET listed = 1 WHERE log = ?", log)
-    if title:
-        sql = "UPDATE sessions SET title = ?, title_source = 'prompt' WHERE log = ? AND title_source = ''"
-        tx.run(sql, to_column(title), log)
+    sql = f"UPDATE sessions SET {changes}{appended} {_FENCE}"
+    tx.require(sql, *columns.values(), state.log, state.token, state.head, state.revision)

@@ -15,7 +15,7 @@ from turnkeep.search.passages import documents, message_of, passages_of
 from turnkeep.storage import catalog, codec, leases, processes, search_index
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Database, Source, Transaction
-from turnkeep.storage.log import appending, rewriting, streams
+from turnkeep.storage.log import batch, rewriting, streams
 from turnkeep.storage.log.reading import MAX_NUMBER, SEGMENT_ENTRIES, Log, position
 from turnkeep.storage.maintenance import inspection, lineage
 from turnkeep.storage.maintenance.inspection import Derived, LogRow
@@ -115,7 +115,7 @@ class Examination:
             for number, entry in enumerate(entries, first):
                 if isinstance(entry, Jump):
                     self._derived.jumps.add((number, entry.to, entry.reason))
-                elif mark := appending.mark_of(entry):
+                elif mark := batch.mark_of(entry):
                     self._derived.marks.add((number, mark))
                 self._has_messages |= isinstance(entry, Message)
                 said = message_of(number, entry)

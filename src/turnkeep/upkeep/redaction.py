@@ -21,7 +21,7 @@ from turnkeep.scrubbing.scrubber import Scrubber
 from turnkeep.storage import catalog, changes, codec, filtering, leases, search_index
 from turnkeep.storage.codec import Damaged, Escaped, from_column
 from turnkeep.storage.database import Conflict, Source, Transaction
-from turnkeep.storage.log import appending, blobs, rewriting, streams
+from turnkeep.storage.log import batch, blobs, rewriting, streams
 from turnkeep.storage.log.reading import SEGMENT_ENTRIES
 from turnkeep.storage.log.rewriting import StoredRow
 from turnkeep.storage.maintenance import lineage, redacting, space
@@ -220,7 +220,7 @@ class _Sweep:
             if isinstance(item, Escaped):
                 self._old_blobs.update(set(item.digests) - set(new_blobs))
             yield partial(blobs.store, namespace=self._namespace, log=self._log, blobs=new_blobs)
-            if (mark := appending.mark_of(new)) and mark != appending.mark_of(old):
+            if (mark := batch.mark_of(new)) and mark != batch.mark_of(old):
                 yield partial(redacting.replace_mark, log=self._log, number=number, mark=mark)
             if isinstance(old, Message) and isinstance(new, Message) and old.is_prompt:
                 # A title may end in the first half of the secret.

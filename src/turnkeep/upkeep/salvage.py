@@ -14,7 +14,8 @@ from turnkeep.model.reports import Checkup, Problem
 from turnkeep.storage import codec, filtering, search_index
 from turnkeep.storage.codec import Damaged, Escaped, from_column
 from turnkeep.storage.database import Database, Settings, Transaction
-from turnkeep.storage.log import appending, blobs, streams
+from turnkeep.storage.log import blobs, streams
+from turnkeep.storage.log.batch import Batch
 from turnkeep.storage.log.reading import first_number
 from turnkeep.storage.maintenance import inspection, salvaging
 from turnkeep.storage.maintenance.salvaging import Fields, Wreck
@@ -82,8 +83,7 @@ class _Salvage:
         fields = {"log": log, "uid": row["uid"] if row else os.urandom(16), "namespace": namespace}
         salvaging.insert(tx, "logs", fields | {"parent": parent, "base": base})
         self._written[log] = {"namespace": namespace, "base": base, "last": last, "parent": parent}
-        entries = list(self._with_gaps_filled(log, found, base + 1, last))
-        appending.append(tx, namespace, log, base + 1, entries, [codec.encode_entry(one) for one in entries])
+        Batch(base, self._with_gaps_filled(log, found, base + 1, last)).insert(tx, namespace, log)
         if self._id is not None:
             self._session(
                 tx, log, session, {"namespace": namespace, "base": base, "head": last, "sealed": base}

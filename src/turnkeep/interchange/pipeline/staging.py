@@ -11,6 +11,7 @@ from turnkeep.model.entries import Entry
 from turnkeep.storage import catalog, changes, leases
 from turnkeep.storage.catalog import NewSession, State
 from turnkeep.storage.database import Conflict, Transaction
+from turnkeep.storage.log import appending
 from turnkeep.storage.log.batch import Batch
 
 _TRANSACTION_BYTES = 2 * 2**20
@@ -28,27 +29,28 @@ class Staged:
         self.new: Callable[[], NewSession] | None = None  # describes a session that is yet to be made
         # Whatever else belongs in the same transaction. It is given the session's log.
         self.also: Callable[[Transaction, int], None] | None = None
-        self.batch = Batch(state.head if state else 0, self._compressor)
+        self.batch = Batch(state.head if state else 0, compressor=self._compressor)
         self.size = 0  # of what was added since it was last offered
         self.is_complete = False
         self.is_refused = False
 
     def add(self, entry: Entry) -> None:
-        self.size += self.batch.add(self.scope.storable(entry))
+        payload, blobs = self.batch.add(self.scope.storable(entry))
+        self.size += len(payload) + sum(map(len, blobs.values()))
 
     def write(self, tx: Transaction) -> State | None:
         state = self.state
         if not state and self.new:
             state = catalog.state_of(tx, catalog.insert(tx, self.scope.namespace, self.new()))
         assert state
-        self.batch.append_to(tx, self.scope.namespace, state)
+        appending.append(tx, self.scope.namespace, state, self.batch, live=False)
         if self.also:
             self.also(tx, state.log)
         return None if self.is_complete else catalog.state_of(tx, state.log)
 
     def clear(self, state: State | None) -> None:
         self.state, self.size, self.new, self.also = state, 0, None, None
-        self.batch = Batch(self.batch.head, self._compressor)
+        self.batch = Batch(self.batch.head, compressor=self._compressor)
 
     def refuse(self, reason: str) -> None:
         self.is_refused = True

@@ -1,65 +1,57 @@
-"""Writes to a log: new entries as single rows, settled ones as compressed segments."""
+"""The one way to add to a log, and the packing of its settled rows into compressed segments."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from turnkeep.model.entries import Boundary, Entry, Jump, Note
-from turnkeep.model.messages import Message
-from turnkeep.storage import codec
-from turnkeep.storage.codec import Damaged, Encoded
+from msgspec.structs import replace
+
+from turnkeep.history.transcript import title_from
+from turnkeep.storage import catalog, codec, leases
+from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import Damaged
 from turnkeep.storage.database import Transaction
-from turnkeep.storage.log import blobs
-from turnkeep.storage.log.reading import (
-    CONTEXT_MARK,
-    MAX_NUMBER,
-    SEGMENT_ENTRIES,
-    first_number,
-    key_mark,
-    note_mark,
-    position,
+from turnkeep.storage.log.batch import INSERT_ROW, Batch, is_full
+from turnkeep.storage.log.reading import MAX_NUMBER, Log, first_number, position
+
+# Its indexes are half of the pages that an append would write, so a session already on top stays put.
+_MOVE_TO_TOP = (
+    "UPDATE sessions SET updated_at = appended_at WHERE log = ? AND updated_at < appended_at"
+    " AND (updated_at < appended_at - 1000000 OR EXISTS (SELECT 1 FROM sessions AS other"
+    " WHERE other.namespace = sessions.namespace AND other.updated_at >= sessions.updated_at"
+    " AND other.log <> sessions.log))"
 )
 
-SEGMENT_BYTES = 512 * 1024
-# A batch this long goes straight into segments.
-PACK_BATCHES_FROM = 8
-_INSERT = "INSERT INTO entries VALUES (?, ?, ?)"
 
+def append(tx: Transaction, namespace: str, state: State, batch: Batch, *, live: bool) -> State:
+    """Add the entries and move the columns that describe the log. Returns where it stands then.
 
-def append(
-    tx: Transaction,
-    namespace: str,
-    log: int,
-    first: int,
-    entries: Sequence[Entry],
-    encoded: Sequence[Encoded],
-) -> None:
-    """Insert entries numbered from `first`, with their blobs, jumps and marks."""
-    if len(encoded) < PACK_BATCHES_FROM:
-        for number, (payload, _) in enumerate(encoded, first):
-            tx.run(_INSERT, position(log, number), 1, codec.join_row([payload], number))
-    else:
-        for start, payloads in _segments(first, [payload for payload, _ in encoded]):
-            _insert_segment(tx, log, start, payloads)
-    for _, entry_blobs in encoded:
-        if entry_blobs:
-            blobs.store(tx, namespace, log, entry_blobs)
-    index(tx, log, first, entries)
-
-
-def index(tx: Transaction, log: int, first: int, entries: Sequence[Entry]) -> None:
-    """Insert the rows that are derived from these entries."""
-    for number, entry in enumerate(entries, first):
-        if isinstance(entry, Jump):
-            tx.run("INSERT INTO jumps VALUES (?, ?, ?)", position(log, number), entry.to, entry.reason)
-        elif mark := mark_of(entry):
-            tx.run("INSERT INTO marks VALUES (?, ?, ?)", log, mark, number)
-
-
-def mark_of(entry: Entry) -> str | None:
-    if isinstance(entry, Message):
-        return None if entry.key is None else key_mark(entry.key)
-    if isinstance(entry, Note):
-        return note_mark(entry.name) if entry.name else None
-    return CONTEXT_MARK if isinstance(entry, Boundary) else None
+    Fails with `Conflict` if the log was taken or changed since `state`. What is said `live` also lists
+    the session, at the top, and gives it a title; an import or a fork brings its own title and times.
+    """
+    batch.pack()
+    new = replace(state, head=batch.head, last_jump=batch.last_jump or state.last_jump)
+    if batch.is_packed and not live:
+        new.sealed = batch.head
+    if live and batch.has_message:
+        new.listed = 1
+    columns = {
+        name: value
+        for name in ("head", "last_jump", "sealed", "listed")
+        if (value := getattr(new, name)) != getattr(state, name) or name == "head"
+    }
+    touch = live and (batch.has_message or batch.moves_context)
+    leases.advance(tx, state, columns, touch=touch)
+    if touch:
+        tx.run(_MOVE_TO_TOP, state.log)
+    if not (live and state.token):  # taking the lease has done it
+        catalog.to_be_indexed(tx, state.log, state.head)
+    batch.insert(tx, namespace, state.log)
+    if live and state.untitled and batch.first_prompt and (title := title_from(batch.first_prompt)):
+        catalog.name_after_prompt(tx, state.log, title)
+        new.untitled = 0
+    if batch.moves_context:
+        new.context_start = Log(tx, namespace, state.log, state.base).context_start(new.head)
+        tx.run("UPDATE sessions SET context_start = ? WHERE log = ?", new.context_start, state.log)
+    return new
 
 
 def seal(tx: Transaction, log: int, sealed: int) -> int:
@@ -88,23 +80,21 @@ def seal(tx: Transaction, log: int, sealed: int) -> int:
         tx.run("DELETE FROM entries WHERE position BETWEEN ? AND ?", *ends)
         for start, segment in _segments(first, payloads):
             _insert_segment(tx, log, start, segment)
-            sealed = start - 1 + (len(segment) if _is_full(len(segment), sum(map(len, segment))) else 0)
+            sealed = start - 1 + (len(segment) if is_full(len(segment), sum(map(len, segment))) else 0)
     tx.run("UPDATE sessions SET sealed = ? WHERE log = ?", sealed, log)
     return sealed
-
-
-def _is_full(entries: int, size: int) -> bool:
-    return entries >= SEGMENT_ENTRIES or size >= SEGMENT_BYTES
 
 
 def _segments(first: int, payloads: list[bytes]) -> Iterator[tuple[int, list[bytes]]]:
     start = size = 0
     for end, payload in enumerate(payloads, 1):
         size += len(payload)
-        if _is_full(end - start, size) or end == len(payloads):
+        if is_full(end - start, size) or end == len(payloads):
             yield first + start, payloads[start:end]
             start, size = end, 0
 
 
 def _insert_segment(tx: Transaction, log: int, first: int, payloads: list[bytes]) -> None:
-    tx.run(_INSERT, position(log, first + len(payloads) - 1), len(payloads), codec.join_row(payloads, first))
+    tx.run(
+        INSERT_ROW, position(log, first + len(payloads) - 1), len(payloads), codec.join_row(payloads, first)
+    )

@@ -1,79 +1,103 @@
-"""Many entries for one log, encoded and compressed before the transaction that appends them begins."""
+"""Entries for one log, encoded and compressed before the transaction that appends them begins."""
 
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
-from turnkeep.model.entries import Boundary, Entry, Jump
+from turnkeep.model.entries import Boundary, Entry, Jump, Note
 from turnkeep.model.messages import Message
-from turnkeep.storage import catalog, codec, leases
-from turnkeep.storage.catalog import State
+from turnkeep.storage import codec
 from turnkeep.storage.database import Transaction
-from turnkeep.storage.log import appending, blobs
-from turnkeep.storage.log.reading import SEGMENT_ENTRIES, Log, position
+from turnkeep.storage.log import blobs
+from turnkeep.storage.log.reading import CONTEXT_MARK, SEGMENT_ENTRIES, key_mark, note_mark, position
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+SEGMENT_BYTES = 512 * 1024
+INSERT_ROW = "INSERT INTO entries VALUES (?, ?, ?)"
+# A batch this long goes straight into segments.
+_PACK_FROM = 8
 # Below this, handing a segment to another thread costs more than compressing it.
 _IN_BACKGROUND_FROM = 16 * 1024
 
 
 class Batch:
-    def __init__(self, head: int, compressor: Executor) -> None:
+    """The entries that follow entry `head`. A `compressor` packs large segments while more are added."""
+
+    def __init__(
+        self, head: int, entries: Iterable[Entry] = (), compressor: "Executor | None" = None
+    ) -> None:
         self.head = head  # the number of the last entry
+        self.last_jump = 0
+        self.is_packed = self.has_message = self.moves_context = False
+        self.first_prompt: Message | None = None
         self._compressor = compressor
-        self._rows: list[tuple[int, int, Callable[[], bytes]]] = []  # last number, count, and data
+        self._rows: list[tuple[int, int, bytes | Callable[[], bytes]]] = []  # last number, count, and data
         self._loose: list[bytes] = []
         self._loose_bytes = 0
-        self._is_packed = False
         self._blobs: dict[bytes, bytes] = {}
         self._indexed: list[tuple[int, Entry]] = []
+        for entry in entries:
+            self.add(entry)
 
-    def add(self, entry: Entry) -> int:
-        """Returns the entry's size in bytes."""
-        payload, its_blobs = codec.encode_entry(entry)
-        size = len(payload)
+    def add(self, entry: Entry) -> codec.Encoded:
+        encoded = codec.encode_entry(entry)
         self.head += 1
-        self._loose.append(payload)
-        self._loose_bytes += size
-        if its_blobs:
-            self._blobs.update(its_blobs)
-            size += sum(map(len, its_blobs.values()))
-        is_plain = type(entry) is Message and entry.key is None
-        if not is_plain and (appending.mark_of(entry) or type(entry) is Jump):
+        self._loose.append(encoded.payload)
+        self._loose_bytes += len(encoded.payload)
+        self._blobs.update(encoded.blobs)
+        if type(entry) is Message:
+            self.has_message = True
+            if self.first_prompt is None and entry.is_prompt:
+                self.first_prompt = entry
+        elif isinstance(entry, Jump | Boundary):
+            self.moves_context = True
+            self.last_jump = self.head if isinstance(entry, Jump) else self.last_jump
+        if self.last_jump == self.head or mark_of(entry):
             self._indexed.append((self.head, entry))
-        if len(self._loose) >= SEGMENT_ENTRIES or self._loose_bytes >= appending.SEGMENT_BYTES:
-            self._is_packed = True
+        if is_full(len(self._loose), self._loose_bytes):
+            self.is_packed = True
             self.pack()
-        return size
+        return encoded
 
     def pack(self) -> None:
         """Turn the entries added since the last segment into rows. A few stay single, to be sealed later."""
         loose, first = self._loose, self.head - len(self._loose) + 1
-        self._is_packed = self._is_packed or len(loose) >= appending.PACK_BATCHES_FROM
-        if not self._is_packed:
-            for number, payload in enumerate(loose, first):
-                self._rows.append((number, 1, partial(codec.join_row, [payload], number)))
-        elif self._loose_bytes >= _IN_BACKGROUND_FROM:
-            row = self._compressor.submit(codec.join_row, loose, first)
-            self._rows.append((self.head, len(loose), row.result))
+        self.is_packed = self.is_packed or len(loose) >= _PACK_FROM
+        if not self.is_packed:
+            self._rows += [(at, 1, codec.join_row([payload], at)) for at, payload in enumerate(loose, first)]
         elif loose:
-            data = codec.join_row(loose, first)
-            self._rows.append((self.head, len(loose), lambda: data))
+            join = partial(codec.join_row, loose, first)
+            apart = self._loose_bytes >= _IN_BACKGROUND_FROM and self._compressor
+            self._rows.append((self.head, len(loose), apart.submit(join).result if apart else join()))
         self._loose, self._loose_bytes = [], 0
 
-    def append_to(self, tx: Transaction, namespace: str, state: State) -> None:
-        """Append with no lease. Fails with `Conflict` if the log was taken or changed since `state`."""
+    def insert(self, tx: Transaction, namespace: str, log: int) -> None:
+        """Only the rows. For a log that has a session, `appending.append` is the way."""
         self.pack()
-        log = state.log
-        leases.advance(tx, state, self.head, touch=False)
-        catalog.to_be_indexed(tx, log, state.head)
         for last, count, data in self._rows:
-            tx.run("INSERT INTO entries VALUES (?, ?, ?)", position(log, last), count, data())
+            tx.run(INSERT_ROW, position(log, last), count, data() if callable(data) else data)
         blobs.store(tx, namespace, log, self._blobs)
         for number, entry in self._indexed:
-            appending.index(tx, log, number, [entry])
-        if self._is_packed:
-            tx.run("UPDATE sessions SET sealed = ? WHERE log = ?", self.head, log)
-        if any(isinstance(entry, Jump | Boundary) for _, entry in self._indexed):
-            jumps = [number for number, entry in self._indexed if isinstance(entry, Jump)]
-            start = Log(tx, namespace, log, state.base).context_start(self.head)
-            leases.set_branch(tx, log, start, max(jumps, default=state.last_jump))
+            index(tx, log, number, entry)
+
+
+def index(tx: Transaction, log: int, number: int, entry: Entry) -> None:
+    """Insert the row that is derived from this entry, if it has one."""
+    if isinstance(entry, Jump):
+        tx.run("INSERT INTO jumps VALUES (?, ?, ?)", position(log, number), entry.to, entry.reason)
+    elif mark := mark_of(entry):
+        tx.run("INSERT INTO marks VALUES (?, ?, ?)", log, mark, number)
+
+
+def mark_of(entry: Entry) -> str | None:
+    if isinstance(entry, Message):
+        return None if entry.key is None else key_mark(entry.key)
+    if isinstance(entry, Note):
+        return note_mark(entry.name) if entry.name else None
+    return CONTEXT_MARK if isinstance(entry, Boundary) else None
+
+
+def is_full(entries: int, size: int) -> bool:
+    return entries >= SEGMENT_ENTRIES or size >= SEGMENT_BYTES
