@@ -15,7 +15,7 @@ import turnkeep
 from tests.support.children import run_python
 from tests.support.turns import texts
 from turnkeep.storage import disk
-from turnkeep.storage.sqlite import connection as sqlite
+from turnkeep.storage.sqlite import database as sqlite
 from turnkeep.testing import Fault, environment, inject
 
 
@@ -65,7 +65,7 @@ def test_a_folder_or_a_missing_file_cannot_be_read(tmp_path):
 
 def test_a_read_only_folder_can_be_read_and_not_written(path):
     code = """
-        import os, sys, turnkeep, turnkeep.storage.sqlite.connection
+        import os, sys, turnkeep, turnkeep.storage.sqlite.database
         turnkeep.open(":memory:").close()  # loads all that is needed while the files can be read
         if os.geteuid() == 0:
             os.setuid(65534)

@@ -20,7 +20,7 @@ class DeltaLog:
     def __init__(self, writer: Writer) -> None:
         self.draft = Draft()
         # A server can crash, and forget what was not synced, while this process streams on.
-        self.outlives_database = writer.db.dialect == "postgresql"
+        self.outlives_database = writer.db.is_server
         self._writer = writer
         self._unsaved: list[Delta] = []
         self._rows = 0

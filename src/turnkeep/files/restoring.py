@@ -106,7 +106,7 @@ def _put(writer: Writer, workspace: Workspace, name: str, snapshot: Snapshot) ->
     """Inside the fence, or a file could change after a new holder had rolled the plan back."""
 
     def put(tx: Transaction) -> None:
-        tx.query("SELECT 1")  # on PostgreSQL, this sends the fence ahead
+        tx.flush()  # the fence must hold before the file changes
         workspace.put(name, snapshot)
 
     writer.write("files", put, durable=False)

@@ -83,7 +83,7 @@ def _write(db: Database, namespace: str, batch: list[_Step]) -> None:
     def work(tx: Transaction) -> None:
         for step in batch:
             search_index.advance(db, tx, namespace, step.seen, step.indexed)
-        search_index.add(db, tx, [row for step in batch for row in step.rows])
+        db.index.add(tx, [row for step in batch for row in step.rows])
 
     # Another process indexed or rewrote one of these logs first. What is left stays in the backlog.
     with suppress(Conflict):

@@ -84,7 +84,7 @@ def open(
     db = open_database(target, settings, progress)
     db.filter = filter
     if delta_window is None:
-        delta_window = POSTGRES_DELTA_WINDOW if db.dialect == "postgresql" else 0
+        delta_window = POSTGRES_DELTA_WINDOW if db.is_server else 0
     scope = Scope(db, namespace, delta_window, keep_reasoning)
     if retention and not read_only:
         from turnkeep.upkeep.pruning import apply_retention

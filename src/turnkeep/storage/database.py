@@ -33,8 +33,12 @@ class Source(Protocol):
 
     def query(self, sql: str, *params: Any) -> list[Row]: ...
 
+    def query_payloads(self, sql: str, *params: Any) -> list[Row]:
+        """`query`, for a plain SELECT of large bytes, which PostgreSQL would otherwise send as hex."""
+        return self.query(sql, *params)
 
-class Transaction(Protocol):
+
+class Transaction(Source, Protocol):
     """On PostgreSQL, statements are held back until a `query` or the commit, to save round trips.
 
     So an error, `Conflict` included, may surface later than the call that caused it.
@@ -47,7 +51,8 @@ class Transaction(Protocol):
     def require(self, sql: str, *params: Any) -> None:
         """Run a SELECT, INSERT, UPDATE or DELETE, and fail with `Conflict` unless it touches a row."""
 
-    def query(self, sql: str, *params: Any) -> list[Row]: ...
+    def flush(self) -> None:
+        """Run what was held back, so that its locks are held and its errors raised."""
 
 
 class Holders(Protocol):
@@ -60,9 +65,56 @@ class Holders(Protocol):
     def is_alive(self, token: int, holder: str, expired: bool) -> bool: ...
 
 
-class Database(ABC):
+class WordIndex(Protocol):
+    """The table `search_index`: each position's set of keys."""
+
+    position: str  # the column
+    # What a search orders by, its condition, and the spelling of a key, a prefix, "and" and "or" in that.
+    order: str
+    matches: str
+    syntax: tuple[str, str, str, str]
+
+    def add(self, tx: Transaction, rows: Sequence[tuple[int, set[str]]]) -> None: ...
+
+    def clear(self, tx: Transaction, *, damaged: bool = False) -> None: ...
+
+
+class Upkeep(Protocol):
+    """Space, and the database's own soundness."""
+
+    def shrink(self) -> None:
+        """Give freed space back, in steps short enough for writers to come between."""
+
+    def shrink_if_easy(self) -> None: ...
+
+    def wipe(self) -> None:
+        """Leave no byte of a deleted row, as far as the database allows."""
+
+    def copy_file(self, path: str) -> bool:
+        """Write the whole store to a new SQLite file. False if that must be done row by row."""
+
+    def faults(self) -> list[str]:
+        """What the database says of its own pages, tables and indexes."""
+
+    def changed_definitions(self) -> list[str]:
+        """The tables and indexes that are not as the migrations made them."""
+
+    def index_checksum(self) -> int | None:
+        """The sum of `share_of_checksum` over the search index. None if the database checks that itself."""
+
+    def columns(self, table: str) -> set[str]: ...
+
+    def query_wreck(self, sql: str, *params: Any) -> list[Row]:
+        """`query`, with as few checks of the schema as can be."""
+
+
+class Database(Source, ABC):
     dialect: Literal["sqlite", "postgresql"]
+    is_server: bool  # it runs writes side by side, and it and its clients can fail apart
+    file: str | None = None
     holders: Holders
+    index: WordIndex
+    upkeep: Upkeep
 
     def __init__(self, label: str, settings: Settings) -> None:
         self.label = label  # safe to show: it never holds a password
@@ -73,6 +125,10 @@ class Database(ABC):
     @abstractmethod
     def query(self, sql: str, *params: Any) -> list[Row]:
         """Run one read, outside any transaction."""
+
+    def now(self) -> int:
+        """By the database's clock, in microseconds."""
+        return int(self.query("SELECT now_us()")[0][0])
 
     def write(self, name: str, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
         """The one way to write: run `work` in a transaction, all or nothing.
@@ -133,6 +189,7 @@ class _FaultyTransaction:
 
     def __init__(self, inner: Transaction, name: str, label: str) -> None:
         self._inner, self._operation, self._label = inner, f"{name}.statement", label
+        self.query, self.query_payloads, self.flush = inner.query, inner.query_payloads, inner.flush
 
     def run(self, sql: str, *params: Any) -> None:
         faults.check(self._operation, self._label)
@@ -145,9 +202,6 @@ class _FaultyTransaction:
     def require(self, sql: str, *params: Any) -> None:
         faults.check(self._operation, self._label)
         self._inner.require(sql, *params)
-
-    def query(self, sql: str, *params: Any) -> list[Row]:
-        return self._inner.query(sql, *params)
 
 
 def with_faults(work: Callable[[Transaction], T], name: str, label: str) -> Callable[[Transaction], T]:

@@ -22,12 +22,8 @@ class Filter(Protocol):
 
 class _FilteredTransaction:
     def __init__(self, inner: "Transaction", filter: Filter) -> None:
-        self.run, self.run_many, self.require, self.query = (
-            inner.run,
-            inner.run_many,
-            inner.require,
-            inner.query,
-        )
+        self.run, self.run_many, self.require = inner.run, inner.run_many, inner.require
+        self.query, self.query_payloads, self.flush = inner.query, inner.query_payloads, inner.flush
         self.filter = filter
 
 

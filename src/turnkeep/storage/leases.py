@@ -43,7 +43,7 @@ def acquire_if_free(db: Database, namespace: str, id: str) -> State | None:
 
     The first write syncs the lease too. It fences off nobody, so a crash before that costs only a resume.
     """
-    if db.dialect != "postgresql" or db.settings.read_only:
+    if not db.is_server or db.settings.read_only:
         return None
     token = new_token()
     sql = (
@@ -82,7 +82,7 @@ def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
     db.holders.hold(seen.log, token)
     try:
         # A server can crash and forget a lease whose holder lives on. SQLite's holders go down with it.
-        db.write("lease", take, durable=db.dialect == "postgresql")
+        db.write("lease", take, durable=db.is_server)
         # An earlier holder may have written up to the moment it was fenced off.
         state = catalog.state_of(db, seen.log) if seen.token else seen
     except BaseException as error:

@@ -20,6 +20,11 @@ from turnkeep.storage.failures import EmptyDatabase, failure, from_os_error
 
 Phase = Literal["checking", "waiting_for_lock", "migrating", "committing", "ready", "failed"]
 LEDGER = "turnkeep_migrations"
+CREATE_LEDGER = (
+    f"CREATE TABLE IF NOT EXISTS {LEDGER} (version INTEGER PRIMARY KEY, name TEXT NOT NULL,"
+    " checksum TEXT NOT NULL, min_reader INTEGER NOT NULL, min_writer INTEGER NOT NULL,"
+    " applied_at BIGINT NOT NULL)"
+)
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -80,6 +85,10 @@ def pending_migrations(db: Database, source: Source) -> tuple[Migration, ...]:
     return known[len(applied) :]
 
 
+def is_from_a_later_release(db: Database) -> bool:
+    return bool(db.query(f"SELECT count(*) FROM {LEDGER}")[0][0] > len(known_migrations(db.dialect)))
+
+
 def bring_up_to_date(db: Database, report: Callable[[Progress], None]) -> None:
     """Apply all pending migrations or none. An up-to-date store is only read."""
     pending = pending_migrations(db, db)
@@ -97,11 +106,7 @@ def bring_up_to_date(db: Database, report: Callable[[Progress], None]) -> None:
         if not pending:
             return
         version = len(known_migrations(db.dialect)) - len(pending)
-        tx.run(
-            f"CREATE TABLE IF NOT EXISTS {LEDGER} (version INTEGER PRIMARY KEY, name TEXT NOT NULL,"
-            " checksum TEXT NOT NULL, min_reader INTEGER NOT NULL, min_writer INTEGER NOT NULL,"
-            " applied_at BIGINT NOT NULL)"
-        )
+        tx.run(CREATE_LEDGER)
         for done, (name, sql, *ledger_facts) in enumerate(pending):
             report(Progress("migrating", done, len(pending), name))
             tx.run(sql)

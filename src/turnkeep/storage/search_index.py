@@ -5,9 +5,9 @@ creating a log or taking its lease adds a row, and only indexing it while nobody
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+from zlib import crc32
 
 from turnkeep.storage.codec import Damaged, to_column
 from turnkeep.storage.database import Database, Source, Transaction
@@ -18,14 +18,7 @@ from turnkeep.storage.maintenance.lineage import lock_session
 Choice = list[list[str]]
 Condition = list[Choice]
 
-_KEY = {"sqlite": "rowid", "postgresql": "position"}
-_INSERT = {
-    "sqlite": "INSERT OR REPLACE INTO search_index (rowid, words) VALUES (?, ?)",
-    "postgresql": "INSERT INTO search_index VALUES (?, array_to_tsvector(string_to_array(?, ' ')))"
-    " ON CONFLICT (position) DO UPDATE SET words = excluded.words",
-}
-_PAGES_A_MERGE = 500
-_MAX_ROW_BYTES = 700_000  # PostgreSQL refuses a tsvector past 1 MB
+CHECKSUM_PRIME = 1_000_003
 _OF_LOG = f"position BETWEEN u.log * {2**NUMBER_BITS} AND u.log * {2**NUMBER_BITS} + {MAX_NUMBER}"
 
 
@@ -56,20 +49,6 @@ def backlog(source: Source, namespace: str, after: int, limit: int) -> list[Back
     return [Backlog(*row) for row in rows]
 
 
-def add(db: Database, tx: Transaction, rows: Sequence[tuple[int, set[str]]]) -> None:
-    join = " ".join if db.dialect == "sqlite" else _joined_within_limit
-    tx.run_many(_INSERT[db.dialect], [(at, join(keys)) for at, keys in rows])
-
-
-def _joined_within_limit(keys: set[str]) -> str:
-    joined = " ".join(keys)
-    if len(joined) > _MAX_ROW_BYTES // 8:
-        # Of a huge message, the tags are kept, then ASCII words, then short ones.
-        ordered = " ".join(sorted(keys, key=lambda key: (key[0] != "_", not key.isascii(), len(key))))
-        joined = ordered.encode()[:_MAX_ROW_BYTES].decode(errors="ignore").rstrip()
-    return joined
-
-
 def advance(db: Database, tx: Transaction, namespace: str, seen: Backlog, indexed: int) -> None:
     """Fails with `Conflict` if the log was indexed, rewritten or pruned since it was `seen`."""
     if finished := indexed >= seen.head and not seen.leased and not seen.streaming:
@@ -88,7 +67,7 @@ def advance(db: Database, tx: Transaction, namespace: str, seen: Backlog, indexe
 
 def remove(db: Database, tx: Transaction, namespace: str, log: int) -> None:
     tx.run("DELETE FROM unindexed WHERE namespace = ? AND log = ?", namespace, log)
-    sql = f"DELETE FROM search_index WHERE {_KEY[db.dialect]} BETWEEN ? AND ?"
+    sql = f"DELETE FROM search_index WHERE {db.index.position} BETWEEN ? AND ?"
     tx.run(sql, position(log, 0), position(log, MAX_NUMBER))
 
 
@@ -101,13 +80,10 @@ def start_over(db: Database, tx: Transaction, namespace: str, log: int) -> None:
     tx.run(sql, _new_stamp(), log)
 
 
-def start_all_over(db: Database, tx: Transaction) -> None:
+def start_all_over(db: Database, tx: Transaction, *, damaged: bool = False) -> None:
     """Empty the index of every namespace."""
     tx.run("DELETE FROM unindexed")
-    if db.dialect == "sqlite":
-        tx.run("INSERT INTO search_index (search_index) VALUES ('delete-all')")
-    else:
-        tx.run("DELETE FROM search_index")
+    db.index.clear(tx, damaged=damaged)
     sql = "INSERT INTO unindexed SELECT namespace, log, base, ? FROM logs WHERE true ON CONFLICT DO NOTHING"
     tx.run(sql, _new_stamp())
 
@@ -116,29 +92,14 @@ def _new_stamp() -> int:
     return int.from_bytes(os.urandom(5))
 
 
-def merge(db: Database) -> None:
-    """Rewrite FTS5's segments as one, which is when the words of deleted rows really go."""
-    if db.dialect == "sqlite":
-        sql = "INSERT INTO search_index (search_index) VALUES ('optimize')"
-        db.write("index", lambda tx: tx.run(sql), durable=False)
-
-
-def merge_in_steps(db: Database) -> None:
-    """`merge`, in transactions short enough for writers to come between."""
-
-    def step(pages: int, tx: Transaction) -> bool:
-        [(before,)] = tx.query("SELECT total_changes()")
-        tx.run("INSERT INTO search_index (search_index, rank) VALUES ('merge', ?)", pages)
-        return bool(tx.query("SELECT total_changes()")[0][0] - before > 1)
-
-    pages = -_PAGES_A_MERGE  # a negative count starts a merge of everything, and a positive one carries it on
-    while db.write("index", partial(step, pages), durable=False):
-        pages = _PAGES_A_MERGE
+def share_of_checksum(at: int, keys: Set[str]) -> int:
+    """What the message at this position adds to `Upkeep.index_checksum`."""
+    return sum(map(crc32, map(str.encode, keys))) * (at % CHECKSUM_PRIME + 1)
 
 
 def positions(db: Database, source: Source, log: int) -> list[int]:
     """The positions of a log that the index holds."""
-    key = _KEY[db.dialect]
+    key = db.index.position
     sql = f"SELECT {key} FROM search_index WHERE {key} BETWEEN ? AND ?"
     return [at for (at,) in source.query(sql, position(log, 0), position(log, MAX_NUMBER))]
 
@@ -147,14 +108,8 @@ def candidates(
     db: Database, namespace: str, condition: Condition, page_size: int, **equal_to: str | None
 ) -> Iterator[list[int]]:
     """Pages of positions, newest first. `equal_to` keeps to what sessions with those columns read."""
-    params: list[Any]
-    if db.dialect == "sqlite":
-        key, clause = "rowid", "search_index MATCH ?"
-        params = [_expression(condition, '"{}"', "*", " AND ", " OR ")]
-    else:
-        # "+ 0" keeps the planner from walking the primary key in the hope of an early match.
-        key, clause = "(position + 0)", "words @@ ?::tsquery"
-        params = [_expression(condition, "'{}'", ":*", " & ", " | ")]
+    key, clause = db.index.order, db.index.matches
+    params = [_expression(condition, *db.index.syntax)]
     if columns := {column: value for column, value in equal_to.items() if value is not None}:
         clause += (
             f" AND ({key} >> {NUMBER_BITS}) IN (WITH RECURSIVE line(log) AS (SELECT log FROM sessions"

@@ -56,11 +56,11 @@ def open_database(
 def connect(target: str, settings: Settings) -> Database:
     """With no check of what the resolved target holds."""
     if not is_postgres(target):
-        from turnkeep.storage.sqlite.connection import SqliteDatabase
+        from turnkeep.storage.sqlite.database import SqliteDatabase
 
         return SqliteDatabase(target, settings)
     try:
-        from turnkeep.storage.postgres.connection import PostgresDatabase
+        from turnkeep.storage.postgres.database import PostgresDatabase
     except ImportError as error:
         raise MissingExtra.needed_by("PostgreSQL", "postgres") from error
     return PostgresDatabase(target, settings)

@@ -9,17 +9,13 @@ from turnkeep.model.reports import Checkup
 from turnkeep.storage import disk
 from turnkeep.storage.copying.stores import copy_store
 from turnkeep.storage.database import Database, Settings
-from turnkeep.storage.maintenance import space
 from turnkeep.storage.target import MEMORY, Target, is_postgres, open_database, resolve_target
 from turnkeep.upkeep.doctor import SIDE_FILES, Doctor
 
 
 def backup(db: Database, namespace: str | None, path: Target) -> Checkup:
     with new_file(path) as draft:
-        if db.dialect == "sqlite" and namespace is None:
-            disk.create_private(draft)
-            space.write_compact_copy(db, draft)
-        else:
+        if namespace is not None or not db.upkeep.copy_file(draft):
             with closing(open_database(draft, Settings(durability="process"))) as copy:
                 for refused in copy_store(db, copy, namespace).refused:
                     cause = f"session {refused.name!r} cannot be backed up: {refused.reason}"

@@ -4,7 +4,6 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,15 +13,14 @@ from turnkeep.engine.view import Scope, View
 from turnkeep.model.errors import SessionNotFound, StorageError
 from turnkeep.model.reports import Checkup, Problem
 from turnkeep.search import indexing
-from turnkeep.storage import catalog, disk
+from turnkeep.storage import catalog, disk, search_index
 from turnkeep.storage.catalog import State
-from turnkeep.storage.database import Database, Settings, Source, Transaction
+from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.log import rewriting
-from turnkeep.storage.maintenance import inspection, space
+from turnkeep.storage.maintenance import inspection
 from turnkeep.storage.maintenance.salvaging import DAMAGE_CODES
-from turnkeep.storage.migrate import LEDGER, known_migrations, pending_migrations
+from turnkeep.storage.migrate import is_from_a_later_release, pending_migrations
 from turnkeep.storage.records import NAMESPACE_ITSELF
-from turnkeep.storage.target import MEMORY, open_database
 from turnkeep.upkeep.examining import Examination, Fault, damage, damaged_records, warning
 
 CHECKS = ["integrity", "ledger", "checksums", "links", "index", "leases", "resume"]
@@ -44,7 +42,7 @@ class Doctor:
 
     def __init__(self, db: Database, namespace: str | None, *, thorough: bool = True) -> None:
         self._db, self._namespace, self._thorough = db, namespace, thorough
-        self._path = db.label if db.dialect == "sqlite" and db.label != MEMORY and namespace is None else None
+        self._path = db.file if namespace is None else None
         self._sessions = 0
         self._mendable_logs: list[int] = []
         self._namespaces: set[str] = set()
@@ -74,7 +72,7 @@ class Doctor:
     def _mend(self, checkup: Checkup) -> None:
         db, checks = self._db, {one.check for one in checkup.problems if one.remedy and not one.session_id}
         if "index" in checks and self._namespace is None:
-            db.write("repair", partial(inspection.replace_search_index, db))
+            db.write("repair", partial(search_index.start_all_over, db, damaged=True))
         for log in self._mendable_logs:
             db.write("repair", partial(self._mend_log, log))
         if "links" in checks and self._namespace is None:
@@ -83,7 +81,7 @@ class Doctor:
             with disk.operation("chmod", path):
                 os.chmod(path, mode & 0o700)
         if "WAL size" in checks:
-            space.shrink(db)
+            db.upkeep.shrink()
 
     def _mend_log(self, log: int, tx: Transaction) -> None:
         if rewriting.begin(self._db, tx, log) and (row := inspection.log_row(tx, log)):
@@ -106,7 +104,7 @@ class Doctor:
         yield from _guarded("integrity", self._logs)
 
     def _integrity(self) -> Iterator[Fault]:
-        for line in inspection.file_faults(self._db):
+        for line in self._db.upkeep.faults():
             if "fts5" in line.lower():
                 yield Fault(Problem(check="index", message=line, remedy="repair"))
             else:
@@ -126,12 +124,9 @@ class Doctor:
             yield warning(
                 "ledger", "the store is empty or from an earlier release; run `turnkeep prepare-storage`"
             )
-        elif db.dialect == "sqlite" and db.query(f"SELECT count(*) FROM {LEDGER}") == [
-            (len(known_migrations(db.dialect)),)
-        ]:
-            with closing(open_database(MEMORY, Settings())) as pristine:
-                for name, *_ in sorted(inspection.schema(pristine) - inspection.schema(db)):
-                    yield damage("ledger", f"the definition of {name} is missing or has been changed")
+        elif not is_from_a_later_release(db):
+            for name in db.upkeep.changed_definitions():
+                yield damage("ledger", f"the definition of {name} is missing or has been changed")
 
     def _strays(self) -> Iterator[Fault]:
         for table, count in inspection.stray_rows(self._db).items():
@@ -158,10 +153,10 @@ class Doctor:
             )
 
     def _checksum_of_index(self) -> int | None:
-        if not self._thorough or self._namespace is not None or self._db.dialect != "sqlite":
+        if not self._thorough or self._namespace is not None:
             return None
         try:
-            return inspection.index_checksum(self._db)
+            return self._db.upkeep.index_checksum()
         except StorageError as error:
             if not is_damage(error):
                 raise

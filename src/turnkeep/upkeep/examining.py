@@ -173,7 +173,7 @@ class Examination:
         up_to = inspection.indexed_up_to(self._source, row.namespace, row.log)
         last = min(up_to, max(self._searchable, default=0))
         return sum(
-            inspection.share_of_checksum(position(row.log, document.number), document.keys(row.namespace))
+            search_index.share_of_checksum(position(row.log, document.number), document.keys(row.namespace))
             for span in indexing.steps(row.base, last)
             for document in documents(self._log, [span])
         )

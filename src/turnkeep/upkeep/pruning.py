@@ -15,7 +15,7 @@ from turnkeep.storage import catalog, leases
 from turnkeep.storage.codec import from_column
 from turnkeep.storage.database import Transaction, batched
 from turnkeep.storage.failures import failure
-from turnkeep.storage.maintenance import lineage, removal, retention, space
+from turnkeep.storage.maintenance import lineage, removal, retention
 from turnkeep.storage.maintenance.retention import Standing
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 from turnkeep.upkeep.rules import PruneRules, check_rules
@@ -31,7 +31,7 @@ class Plan:
     def __init__(self, scope: Scope, rules: PruneRules) -> None:
         check_rules(rules)
         self._db, self._namespace = scope.db, scope.namespace
-        [(self._now,)] = self._db.query("SELECT now_us()")
+        self._now = self._db.now()
         self._all = retention.standings(self._db, self._namespace)
         self._subagents: defaultdict[str, list[Standing]] = defaultdict(list)
         for session in self._all:
@@ -144,7 +144,7 @@ class Plan:
         for batch in batched(list(self._usage)):
             self._db.write("prune", partial(retention.delete_usage, logs=batch, before=self._usage_before))
         if self._families or self._usage:
-            space.shrink(self._db)
+            self._db.upkeep.shrink()
         return replace(
             planned,
             sessions=[session for session in planned.sessions if session.id not in changed],
@@ -175,7 +175,7 @@ def apply_retention(scope: Scope, rules: PruneRules) -> None:
     db, last_run = scope.db, Records(scope.namespace, NAMESPACE_ITSELF, "retention", tuple[str, int])
     logger, described = logging.getLogger("turnkeep"), repr(sorted(rules.items()))
     try:
-        [(now,)] = db.query("SELECT now_us()")
+        now = db.now()
         if (last := last_run.get(db)) and last[0] == described and 0 <= now - last[1] < _DAY_US:
             return
         done = Plan(scope, rules).run()

@@ -24,7 +24,7 @@ from turnkeep.storage.database import Conflict, Source, Transaction
 from turnkeep.storage.log import batch, blobs, rewriting, streams
 from turnkeep.storage.log.reading import SEGMENT_ENTRIES
 from turnkeep.storage.log.rewriting import StoredRow
-from turnkeep.storage.maintenance import lineage, redacting, space
+from turnkeep.storage.maintenance import lineage, redacting
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 
 Step = Callable[[Transaction], None]
@@ -44,7 +44,7 @@ def redact(scope: Scope, finders: Sequence[Finder], dry_run: bool) -> Redaction:
     if not dry_run:
         _tell_writers(scope, notice)  # some may have begun since, and loaded what was still there
         try:
-            space.wipe(scope.db)
+            scope.db.upkeep.wipe()
         except StorageError as error:
             cause = (
                 f"the text is redacted, but its old bytes may be on disk until redact is run again: {error}"
@@ -68,7 +68,7 @@ def _tell_writers(scope: Scope, notice: Notice) -> None:
             notices = Records(scope.namespace, log, filtering.NOTICE, Notice)
             state = catalog.state_of(tx, log)
             # On PostgreSQL, a worker whose lease ran out may only be frozen.
-            if state and state.token and (scope.db.dialect != "sqlite" or leases.is_held(scope.db, state)):
+            if state and state.token and (scope.db.is_server or leases.is_held(scope.db, state)):
                 notices.put(tx, key, notice)
             else:
                 notices.clear(tx)

@@ -9,7 +9,7 @@ from turnkeep.model.limits import checked_id
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Conflict, Source, Transaction
-from turnkeep.storage.maintenance import lineage, removal, space
+from turnkeep.storage.maintenance import lineage, removal
 
 
 def delete(scope: Scope, id: str, permanently: bool) -> None:
@@ -25,7 +25,7 @@ def delete(scope: Scope, id: str, permanently: bool) -> None:
             scope.db.write("prune" if permanently else "delete", work)
             break
     if permanently:
-        space.shrink_if_easy(scope.db)
+        scope.db.upkeep.shrink_if_easy()
 
 
 def restore(scope: Scope, id: str) -> None:

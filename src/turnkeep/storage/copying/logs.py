@@ -143,11 +143,11 @@ class LogCopier:
         if tx.query(f"SELECT 1 {where}", *key):
             return
         select = f"SELECT {', '.join(names)} {where}"
-        rows = self._source.query(select, *key)
+        rows = self._source.query_payloads(select, *key)
         sql = f"INSERT INTO blobs ({', '.join(names)}) VALUES ({placeholders(names)}) ON CONFLICT DO NOTHING"
         tx.run_many(sql, rows)
         # A writer in the target may just have stored the same content, compressed in its own way.
-        if tx.query(select, *key) != rows and not blobs.fetch(tx, namespace, [digest]):
+        if tx.query_payloads(select, *key) != rows and not blobs.fetch(tx, namespace, [digest]):
             raise mismatch(self._target.label)
 
 

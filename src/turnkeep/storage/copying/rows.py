@@ -31,12 +31,8 @@ Columns = dict[str, list[str]]
 
 def columns_in(db: Database) -> Columns:
     """The columns to copy, by table. Asking the database means that a new one is never left out."""
-    if db.dialect == "sqlite":
-        sql = "SELECT name FROM pragma_table_info(?)"
-    else:
-        sql = "SELECT attname FROM pg_attribute WHERE attrelid = ?::regclass AND attnum > 0 AND atttypid <> 0"
     return {
-        table: sorted({name for (name,) in db.query(sql, table)} - {"log", *_LOCAL_COLUMNS.get(table, ())})
+        table: sorted(db.upkeep.columns(table) - {"log", *_LOCAL_COLUMNS.get(table, ())})
         for table in COPIED_TABLES
     }
 
@@ -66,17 +62,18 @@ class Rows(NamedTuple):
         keys = [key for key in LOG_TABLES.get(self.table, ()) if f"{key} = ?" not in where]
         limit = _PAYLOADS_A_PAGE if "data" in self.columns else _ROWS_A_PAGE
         order = f" ORDER BY {', '.join(keys)} LIMIT {limit}" if keys else ""
-        page = source.query(select + order, *params)
+        query = source.query_payloads if self.table == "entries" else source.query
+        page = query(select + order, *params)
         while page:
             yield self._moved(page, -position(self.log, 0))
             if len(page) < limit:
                 return
             last = [page[-1][self.columns.index(key)] for key in keys]
             if keys == ["position"]:  # one lower bound, or SQLite may walk the index from the looser one
-                page = source.query(select + order, last[0] + 1, params[1])
+                page = query(select + order, last[0] + 1, params[1])
             else:
                 after = f" AND ({', '.join(keys)}) > ({placeholders(keys)})"
-                page = source.query(select + after + order, *params, *last)
+                page = query(select + after + order, *params, *last)
 
     def insert(self, tx: Transaction, page: list[Row], on_conflict: str = "") -> None:
         names = self.columns

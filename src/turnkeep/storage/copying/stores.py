@@ -13,7 +13,7 @@ from turnkeep.storage.copying.logs import ORIGINALS, LogCopier, Original, Outcom
 from turnkeep.storage.copying.rows import Digest, Rows, columns_in, digest_of, mismatch, transfer
 from turnkeep.storage.database import Conflict, Database, Source, Transaction
 from turnkeep.storage.failures import failure
-from turnkeep.storage.migrate import LEDGER, known_migrations
+from turnkeep.storage.migrate import is_from_a_later_release
 from turnkeep.storage.records import NAMESPACE_ITSELF
 
 OnProgress = Callable[[int, int], None]
@@ -40,7 +40,7 @@ def copy_store(
 ) -> CopyReport:
     """Copy `source` as it is at this instant: one namespace, or all. Nothing is written to it."""
     for db in (source, target):
-        if db.query(f"SELECT count(*) FROM {LEDGER}")[0][0] > len(known_migrations(db.dialect)):
+        if is_from_a_later_release(db):
             raise failure("schema_too_new", db.label, "this store may hold things that a copy would miss")
     return source.snapshot(lambda view: _Copy(view, target, namespace).run(progress or (lambda *_: None)))
 

@@ -60,7 +60,7 @@ def seal(tx: Transaction, log: int, sealed: int) -> int:
     The rows are read back rather than taken from memory, so that nothing redacted can return. A short
     last segment is packed again with what follows it. A damaged row is left just as it is.
     """
-    rows = tx.query(
+    rows = tx.query_payloads(
         "SELECT position, size, data FROM entries WHERE position > ? AND position <= ? ORDER BY position",
         *(position(log, sealed), position(log, MAX_NUMBER)),
     )

@@ -21,7 +21,7 @@ def fetch(source: Source, namespace: str, digests: Iterable[bytes]) -> dict[byte
     wanted, found = list(set(digests)), {}
     for batch in batched(wanted, _DIGESTS_A_QUERY):
         sql = f"SELECT digest, data FROM blobs WHERE namespace = ? AND digest IN ({placeholders(batch)})"
-        for digest, data in source.query(sql, namespace, *batch):
+        for digest, data in source.query_payloads(sql, namespace, *batch):
             with suppress(codec.Damaged):
                 found[digest] = bytes(codec.unframe(data, seed=_seed(digest)))
     return found

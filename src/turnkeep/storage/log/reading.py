@@ -182,7 +182,7 @@ class Log:
     def _stored(self, first: int, last: int) -> list[Entry | Escaped | Damaged]:
         found: list[Entry | Escaped | Damaged] = []
         for log, start, end in self.pieces(first, last):
-            rows = self.source.query(
+            rows = self.source.query_payloads(
                 "SELECT position, size, data FROM entries"
                 " WHERE position BETWEEN ? AND ? AND position - size < ? ORDER BY position",
                 *(

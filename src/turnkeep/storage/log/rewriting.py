@@ -60,7 +60,7 @@ def rows(source: Source, log: int, after: int = 0) -> Iterator[StoredRow]:
     """Oldest first. Sealing moves entries only to later rows, so none is missed beside a live writer."""
     sql = "SELECT position, size, data FROM entries WHERE position > ? AND position <= ? ORDER BY 1 LIMIT ?"
     while True:
-        page = source.query(sql, position(log, after), position(log, MAX_NUMBER), _ROWS_A_QUERY)
+        page = source.query_payloads(sql, position(log, after), position(log, MAX_NUMBER), _ROWS_A_QUERY)
         yield from (StoredRow(at & MAX_NUMBER, size, data) for at, size, data in page)
         if len(page) < _ROWS_A_QUERY:
             return

@@ -1,20 +1,15 @@
 """The doctor's own queries, and the writes that rebuild what is derived."""
 
 from collections.abc import Iterator, Mapping, Set
-from typing import Any, NamedTuple
-from zlib import crc32
+from typing import NamedTuple
 
 import msgspec
 
-from turnkeep.storage import search_index
 from turnkeep.storage.codec import Damaged
-from turnkeep.storage.database import Database, Row, Source, Transaction
+from turnkeep.storage.database import Row, Source, Transaction
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
-from turnkeep.storage.maintenance.space import as_sqlite, write_elsewhere
-from turnkeep.storage.migrate import known_migrations
 
 _LOGS_A_PAGE = 500
-_PRIME = 1_000_003
 _OWNER_OF_ROWS = {
     **dict.fromkeys(("entries", "deltas", "jumps"), f"position >> {NUMBER_BITS}"),
     **dict.fromkeys(("sessions", "marks", "blob_uses", "records", "usage", "unindexed"), "log"),
@@ -55,36 +50,6 @@ def log_row(source: Source, log: int) -> LogRow | None:
 
 def namespaces_with_records(source: Source) -> list[str]:
     return [name for (name,) in source.query("SELECT DISTINCT namespace FROM records WHERE log = 0")]
-
-
-def file_faults(db: Database) -> list[str]:
-    """What SQLite says of its own pages, tables and indexes. PostgreSQL checks its pages as it reads."""
-    if db.dialect != "sqlite":
-        return []
-    lines = [line for (text,) in db.query("PRAGMA integrity_check(20)") for line in str(text).splitlines()]
-    return [line for line in lines if line != "ok" and not line.startswith("***")]
-
-
-def index_checksum(db: Database) -> int:
-    """Of every word and position in a SQLite store's index, which FTS5 has no text to check against."""
-
-    def read(connection: Any) -> int:
-        view = "CREATE VIRTUAL TABLE IF NOT EXISTS temp.words USING fts5vocab(main, search_index, instance)"
-        write_elsewhere(db, connection, view)
-        sql = f"SELECT CAST(term AS BLOB), sum(doc % {_PRIME} + 1) FROM temp.words GROUP BY term"
-        return sum(crc32(word or b"") * weight for word, weight in connection.raw.execute(sql))
-
-    return as_sqlite(db).using(read)
-
-
-def share_of_checksum(at: int, keys: Set[str]) -> int:
-    """What the message at this position adds to `index_checksum`."""
-    return sum(map(crc32, map(str.encode, keys))) * (at % _PRIME + 1)
-
-
-def schema(db: Database) -> set[Row]:
-    """The definitions of a SQLite store's tables and indexes."""
-    return set(db.query("SELECT name, tbl_name, sql FROM sqlite_schema"))
 
 
 def stray_rows(source: Source) -> dict[str, int]:
@@ -141,12 +106,3 @@ def set_columns(tx: Transaction, log: int, columns: Mapping[str, int]) -> None:
 def claim_blobs(tx: Transaction, namespace: str, log: int, digests: Set[bytes]) -> None:
     sql = "INSERT INTO blob_uses SELECT namespace, digest, ? FROM blobs WHERE namespace = ? AND digest = ?"
     tx.run_many(f"{sql} ON CONFLICT DO NOTHING", [(log, namespace, digest) for digest in sorted(digests)])
-
-
-def replace_search_index(db: Database, tx: Transaction) -> None:
-    """A damaged FTS5 table may not even be able to empty itself."""
-    if db.dialect == "sqlite":
-        statements = ";".join(migration.sql for migration in known_migrations(db.dialect)).split(";")
-        definition = [sql for sql in statements if "VIRTUAL TABLE search_index" in sql][-1]
-        tx.run(f"DROP TABLE IF EXISTS search_index; {definition}")
-    search_index.start_all_over(db, tx)

@@ -16,7 +16,7 @@ class Heir(NamedTuple):
 
 def lock_session(db: Database, tx: Transaction, log: int) -> None:
     """Hold off the session's writer until the transaction ends. Take this before `catalog.pin_log`."""
-    if db.dialect == "postgresql":  # SQLite runs one write at a time anyway
+    if db.is_server:  # SQLite runs one write at a time anyway
         tx.run("SELECT 1 FROM sessions WHERE log = ? FOR UPDATE", log)
 
 

@@ -1,13 +1,11 @@
 """Reads what is left of a damaged database, going round whatever cannot be read."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from turnkeep.model.errors import StorageError
-from turnkeep.storage.database import Database, Row, Transaction, placeholders
+from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, position
-from turnkeep.storage.maintenance.space import as_sqlite
 
 # Any other failure says nothing about what the store holds.
 DAMAGE_CODES = ("corrupt", "not_a_database", "sql_failed", "io_error", "out_of_memory")
@@ -17,7 +15,7 @@ _FURTHEST = 100_000
 Fields = dict[str, Any]
 
 
-class Wreck:
+class Wreck(Source):
     """`pristine` is a sound SQLite store, which says what the columns should be."""
 
     def __init__(self, db: Database, pristine: Database) -> None:
@@ -35,9 +33,7 @@ class Wreck:
 
     def _try(self, sql: str, *params: Any) -> list[Row] | None:
         try:
-            if self._db.dialect == "sqlite":
-                return as_sqlite(self._db).using(partial(_despite_the_schema, sql, params))
-            return self._db.query(sql, *params)
+            return self._db.upkeep.query_wreck(sql, *params)
         except StorageError as error:
             if error.code not in DAMAGE_CODES:
                 raise
@@ -54,7 +50,7 @@ class Wreck:
 
     def _select(self, table: str) -> str:
         # As bytes, so that one garbled letter does not cost the row.
-        as_bytes = "CAST({} AS BLOB)" if self._db.dialect == "sqlite" else "{}"
+        as_bytes = "{}" if self._db.is_server else "CAST({} AS BLOB)"
         names = (
             as_bytes.format(name) if kind == "TEXT" else name for name, kind in self._columns[table].items()
         )
@@ -96,7 +92,7 @@ class Wreck:
         """A log's rows of `records` or of `usage`."""
         if (rows := self._try(f"{self._select(table)} WHERE log = ?", log)) is not None:
             return [self._fields(table, row) for row in rows]
-        if table != "records" or self._db.dialect != "sqlite":
+        if table != "records" or self._db.is_server:
             return []
         if self._all_records is None:  # perhaps only the index is damaged
             self._all_records = self._whole(table, "rowid")
@@ -110,15 +106,6 @@ class Wreck:
             last = _FURTHEST // 10 if head is None else min(max(head, 0) + 256, 10 * _FURTHEST)
             rows = list(self._between(sql, position(log, 0), position(log, last)))
         return rows or []
-
-
-def _despite_the_schema(sql: str, params: tuple[Any, ...], connection: Any) -> list[Row]:
-    """Without this setting, one garbled definition makes SQLite refuse every table. It writes nothing."""
-    connection.run("PRAGMA writable_schema = ON")
-    try:
-        return list(connection.query(sql, *params))
-    finally:
-        connection.run("PRAGMA writable_schema = OFF")
 
 
 def insert(tx: Transaction, table: str, fields: Fields) -> bool:

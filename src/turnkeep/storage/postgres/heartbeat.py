@@ -10,7 +10,7 @@ from turnkeep.model.errors import TurnkeepError
 from turnkeep.storage import processes
 
 if TYPE_CHECKING:
-    from turnkeep.storage.postgres.connection import PostgresDatabase
+    from turnkeep.storage.postgres.database import PostgresDatabase
 
 _BEATS_A_LEASE = 4
 _RETRY_SECONDS = 0.05

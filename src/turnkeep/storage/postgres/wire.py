@@ -4,7 +4,6 @@ Values are bound on the client. That makes a write one round trip, leaves no pre
 setting for a transaction pooler to trip over, and means that a worker frozen in mid-append holds no lock.
 """
 
-import re
 import selectors
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -22,7 +21,6 @@ from turnkeep.storage.database import Row
 CONNECTION_LOST = "08006"
 _MESSAGE_STATEMENTS = 500
 _MESSAGE_BYTES = 16 * 2**20
-_READS_PAYLOADS = re.compile(r"SELECT [\w, ]*\bdata\b[\w, ]* FROM (entries|blobs) ")
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -118,6 +116,11 @@ def _pieces(sql: str) -> list[bytes]:
     return sql.encode().split(b"?")
 
 
+def in_binary(sql: str) -> str:
+    """The one way to get raw bytes from a message of many statements. Hex would take three times as long."""
+    return f"DECLARE payloads BINARY CURSOR FOR {sql}; FETCH ALL payloads; CLOSE payloads"
+
+
 class Batch:
     """A transaction whose statements are sent together, as late as possible.
 
@@ -160,11 +163,15 @@ class Batch:
         self.run(f"WITH touched AS ({sql}{returning}) SELECT require(count(*)) FROM touched", *params)
 
     def query(self, sql: str, *params: Any) -> list[Row]:
-        if _READS_PAYLOADS.match(sql):
-            # The one way to get raw bytes from such a message. As hex they would take three times as long.
-            sql = f"DECLARE payloads BINARY CURSOR FOR {sql}; FETCH ALL payloads; CLOSE payloads"
         self.run(sql, *params)
         return self._send_early()
+
+    def query_payloads(self, sql: str, *params: Any) -> list[Row]:
+        return self.query(in_binary(sql), *params)
+
+    def flush(self) -> None:
+        if self._statements:
+            self._send_early()
 
     def commit(self) -> list[Row]:
         """Returns the rows of the last statement that has any."""

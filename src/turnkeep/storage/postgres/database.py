@@ -14,8 +14,10 @@ from turnkeep.storage.database import Conflict, Database, Row, Settings, Source,
 from turnkeep.storage.failures import failure
 from turnkeep.storage.postgres.heartbeat import Heartbeat
 from turnkeep.storage.postgres.pool import Pool
+from turnkeep.storage.postgres.search import TsvectorIndex
+from turnkeep.storage.postgres.upkeep import PostgresUpkeep
 from turnkeep.storage.postgres.url import PostgresUrl
-from turnkeep.storage.postgres.wire import CONNECTION_LOST, Batch, Connection, ServerError
+from turnkeep.storage.postgres.wire import CONNECTION_LOST, Batch, Connection, ServerError, in_binary
 
 T = TypeVar("T")
 
@@ -50,7 +52,7 @@ class _Receipt:
 
 
 class PostgresDatabase(Database):
-    dialect = "postgresql"
+    dialect, is_server, index = "postgresql", True, TsvectorIndex()
 
     def __init__(self, url: str, settings: Settings) -> None:
         self._url = PostgresUrl(url)
@@ -70,6 +72,7 @@ class PostgresDatabase(Database):
         with disk.operation("open", self.label):
             self._pool = Pool(self._url, settings.timeout)
         self.holders: Heartbeat = Heartbeat(self)
+        self.upkeep = PostgresUpkeep(self, self._vacuum)
 
     def _exchange(self, connection: Connection, message: bytes) -> list[Row]:
         self.round_trips += 1
@@ -116,6 +119,9 @@ class PostgresDatabase(Database):
     def query(self, sql: str, *params: Any) -> list[Row]:
         # The statements of one message share a transaction, which is what SET LOCAL needs.
         return self._attempt(lambda link: Batch(link, self._exchange, self._in_schema).query(sql, *params))
+
+    def query_payloads(self, sql: str, *params: Any) -> list[Row]:
+        return self.query(in_binary(sql), *params)
 
     def snapshot(self, read: Callable[[Source], T]) -> T:
         prelude = (
@@ -193,7 +199,7 @@ class PostgresDatabase(Database):
             raise failure("permission_denied", self.label, f"this user may not use the schema {self.schema}")
         return {name for name, _ in rows}
 
-    def vacuum(self) -> None:
+    def _vacuum(self) -> None:
         """Make the space of deleted rows usable again. It runs outside any transaction."""
         tables = ", ".join(f'"{self.schema}"."{table}"' for table in sorted(self.tables(self)))
         self._attempt(lambda link: self._exchange(link, f"VACUUM (SKIP_LOCKED) {tables}".encode()))
