@@ -265,7 +265,7 @@ def test_a_secret_split_across_deltas_is_removed_in_mid_reply(store, open_store,
                 store.redact(SECRET)
                 assert SECRET not in "".join(texts(store.read("s")))
             reply.write(piece)
-        reply._save()
+        reply._deltas._save()
         assert texts(store.read("s"))[-1].startswith("it is [REDACTED text")
         assert SECRET[:6].encode() not in decoded(store)
     assert reply.message.text.endswith("value]" + " and so on" * 9)
