@@ -129,7 +129,7 @@ def test_it_finds_what_was_just_written_and_what_lies_before_a_compaction(store,
     assert [(hit.message_id, hit.active) for hit in finder.search("ancient")] == [(first.id, True)]
     with session.reply(session.history("anthropic")) as reply:
         reply.write("still streaming")
-        reply._save()
+        reply._deltas._save()
         assert [(hit.snippet, hit.active) for hit in finder.search("streaming")] == [
             ("still streaming", True)
         ]
