@@ -5,7 +5,7 @@ import click
 from turnkeep import FileChange, InvalidState, SessionReader
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.stores import message_id, open_existing, open_for_reading, session_id
-from turnkeep.engine.branching import active_prompt
+from turnkeep.inspection import SessionFacts
 
 
 @click.command()
@@ -60,7 +60,9 @@ def rewind(
             session.redo(files=files, force=force)
         click.echo("Undid the last rewind.")
         return
-    prompt = active_prompt(reader._view, message_id(reader, message) if message else _last_prompt(reader))
+    prompt = SessionFacts(reader).active_prompt(
+        message_id(reader, message) if message else _last_prompt(reader)
+    )
     changes = reader.files.preview(prompt.id) if files or files_only else []
     if not dry_run:
         with store.resume(reader.id) as session:

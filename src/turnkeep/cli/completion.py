@@ -7,7 +7,7 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 import turnkeep
 from turnkeep.cli.output import one_line
-from turnkeep.storage import catalog
+from turnkeep.inspection import StoreFacts
 
 _OFFERED = 100
 
@@ -46,7 +46,7 @@ def _session_ids(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         ) as store,
     ):
         if incomplete:
-            ids = catalog.ids_starting_with(store._db, store._scope.namespace, incomplete, _OFFERED)
+            ids = StoreFacts.of(store).ids_starting_with(incomplete, _OFFERED)
             sessions = [store.read(id).info() for id in ids]
         else:
             sessions = store.sessions(limit=_OFFERED)

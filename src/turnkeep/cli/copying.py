@@ -1,18 +1,22 @@
 """`turnkeep copy`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import get_args
+from typing import TYPE_CHECKING
 
 import click
 
 import turnkeep
+from turnkeep import inspection
 from turnkeep.cli import stores
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.quantities import counted
-from turnkeep.storage.copying.logs import Outcome
-from turnkeep.storage.copying.stores import CopyReport, OnProgress, Skipped, copy_store
-from turnkeep.storage.target import MEMORY, resolve_target
+from turnkeep.inspection import MEMORY, label_of, resolve_target
+
+if TYPE_CHECKING:
+    from turnkeep.inspection import CopyReport, OnProgress, Skipped
 
 
 @click.command()
@@ -34,17 +38,17 @@ def copy(target: str, as_json: bool) -> int:
         raise click.UsageError("TARGET must be another store, in a file or in PostgreSQL")
     source = stores.open_store(read_only=True)
     with turnkeep.open(target) as destination, _progress_bar() as progress:
-        report = copy_store(source._db, destination._db, stores.only_namespace(), progress)
+        report = inspection.copy(source, destination, stores.only_namespace(), progress)
     if as_json:
         print_json(
             {
-                **{outcome: report.sessions[outcome] for outcome in get_args(Outcome)},
+                **report.sessions,
                 "refused": [skipped._asdict() for skipped in report.refused],
                 "merged": [skipped._asdict() for skipped in report.merged],
             }
         )
     else:
-        click.echo(one_line(f"{destination._db.label}: {_summary(report)}"))
+        click.echo(one_line(f"{label_of(resolve_target(target))}: {_summary(report)}"))
     for skipped in report.merged:
         click.echo(_line("the records", skipped, ""), err=True)
     for skipped in report.refused:

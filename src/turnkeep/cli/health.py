@@ -1,7 +1,6 @@
 """`turnkeep doctor` and `turnkeep backup`."""
 
 import os
-from contextlib import closing
 
 import click
 import msgspec
@@ -10,10 +9,7 @@ from turnkeep import Checkup, Problem, Store
 from turnkeep.cli import stores
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.quantities import counted, size_in_words
-from turnkeep.storage.database import Settings
-from turnkeep.storage.target import connect, resolve_target
-from turnkeep.upkeep.doctor import Doctor
-from turnkeep.upkeep.salvage import salvage
+from turnkeep.inspection import examine, resolve_target, salvage
 
 _ERRORS_SHOWN, _WARNINGS_SHOWN = 20, 3
 
@@ -63,17 +59,12 @@ def doctor(repair: bool, into: str | None, as_json: bool) -> int:
     target = resolve_target(stores.target())
     namespace = stores.only_namespace()
     salvaged = None
-    # Not through `open`, which refuses the very stores that most need a look.
-    with closing(connect(target, Settings(read_only=True))) as db:
-        checkup = Doctor(db, namespace).check()
-        remedies = {problem.remedy for problem in checkup.problems}
-        if repair and "salvage" in remedies:
-            if namespace is not None:
-                raise click.UsageError("a salvage takes in every tenant; leave out --namespace")
-            into = resolve_target(
-                into or (f"{target}.salvaged" if db.dialect == "sqlite" else "turnkeep.salvaged")
-            )
-            salvaged = salvage(db, into)
+    checkup = examine(target, namespace)
+    remedies = {problem.remedy for problem in checkup.problems}
+    if repair and "salvage" in remedies:
+        if namespace is not None:
+            raise click.UsageError("a salvage takes in every tenant; leave out --namespace")
+        into, salvaged = salvage(target, into)
     has_ledger_fault = any(problem.check == "ledger" for problem in checkup.problems)
     if repair and not salvaged and "repair" in remedies and not has_ledger_fault:
         checkup = _in_reach(stores.open_store()).doctor(repair=True)

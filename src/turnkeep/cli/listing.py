@@ -7,7 +7,6 @@ import click
 from turnkeep import SessionInfo
 from turnkeep.cli import stores
 from turnkeep.cli.output import local_time, one_line, print_json
-from turnkeep.storage import catalog
 
 
 @click.command("list")
@@ -25,14 +24,14 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
       turnkeep list
       turnkeep list --all --limit 0 --json
     """
-    db, namespace = stores.database_for_reading(), catalog.stored_namespace(stores.namespace())
+    store = stores.facts_for_reading()
     directory = None if everywhere else os.path.realpath(os.curdir)
-    sessions = catalog.page(db, namespace, limit=limit, subagents=subagents, directory=directory)
+    sessions = store.sessions(limit, subagents=subagents, directory=directory)
     if as_json:
         print_json(sessions)
     elif sessions:
         print_table(sessions, directories=everywhere)
-    elif catalog.page(db, namespace, limit=1, subagents=True, directory=directory):
+    elif store.sessions(1, subagents=True, directory=directory):
         click.echo("There are only subagents' sessions. --subagents shows them.", err=True)
     elif everywhere:
         click.echo("No sessions yet. `turnkeep import` finds those of your other agents.", err=True)
@@ -40,12 +39,8 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
         click.echo(
             f"No sessions in {one_line(os.getcwd())}. `turnkeep list --all` looks everywhere.", err=True
         )
-    if directory and not sessions:
-        from turnkeep.engine.view import Scope
-        from turnkeep.state import relinking
-
-        if hint := relinking.hint(Scope(db, namespace), directory):
-            click.echo(f"Hint: {one_line(hint)}.", err=True)
+    if directory and not sessions and (hint := store.relinking_hint(directory)):
+        click.echo(f"Hint: {one_line(hint)}.", err=True)
 
 
 def print_table(sessions: list[SessionInfo], *, directories: bool) -> None:

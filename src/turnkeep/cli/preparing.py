@@ -19,8 +19,7 @@ import msgspec
 import turnkeep
 from turnkeep import Progress, StorageError, TurnkeepError
 from turnkeep.cli import stores
-from turnkeep.storage.migrate import known_migrations
-from turnkeep.storage.target import is_postgres, label_of, resolve_target
+from turnkeep.inspection import label_of, migration_count, resolve_target
 
 MAX_ACKNOWLEDGEMENT = 1024
 _READY = "startup/storagePathReady"
@@ -132,7 +131,7 @@ class _Frames:
 
     def announce(self, target: str) -> None:
         self._path = label_of(target)
-        self._known = len(known_migrations("postgresql" if is_postgres(target) else "sqlite"))
+        self._known = migration_count(target)
         _send("startup/storagePath", {"path": self._path})
 
     def progress(self, step: Progress) -> None:

@@ -10,7 +10,7 @@ from turnkeep import SearchHit, StorageError, Store
 from turnkeep.cli.output import harmless, local_time, one_line, print_json
 from turnkeep.cli.quantities import MOMENT
 from turnkeep.cli.stores import open_for_reading, open_store, session_id
-from turnkeep.search import indexing
+from turnkeep.inspection import StoreFacts
 
 # Fewer entries than this are read in a blink, and the store is left untouched.
 _WORTH_INDEXING = 2000
@@ -60,7 +60,7 @@ def search(query: tuple[str, ...], session: str | None, as_json: bool, **filters
 
 def _with_index(store: Store) -> Store:
     """Only a writable store can bring the index up to date."""
-    waiting = indexing.waiting(store._db, store._scope.namespace)
+    waiting = StoreFacts.of(store).unindexed()
     if waiting < _WORTH_INDEXING:
         return store
     try:

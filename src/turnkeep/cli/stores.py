@@ -9,16 +9,21 @@ import click
 
 import turnkeep
 from turnkeep import InvalidInput, NotFound, SessionNotFound, StorageError
+from turnkeep.inspection import (
+    MEMORY,
+    SessionFacts,
+    StoreFacts,
+    is_absent,
+    label_of,
+    resolve_target,
+    stored_namespace,
+)
 from turnkeep.model.text import one_line
-from turnkeep.storage import catalog
-from turnkeep.storage.database import Database, Settings
-from turnkeep.storage.failures import is_absent
-from turnkeep.storage.target import MEMORY, label_of, open_database, resolve_target
 
 if TYPE_CHECKING:
     from turnkeep import SessionReader, Store
 
-Opened = TypeVar("Opened", "Store", Database)
+Opened = TypeVar("Opened", "Store", StoreFacts)
 
 _CANDIDATES_SHOWN = 8
 
@@ -38,7 +43,7 @@ def namespace() -> str:
 def only_namespace() -> str | None:
     """For commands that take in every tenant unless one is named. `--namespace ""` names the default one."""
     source = click.get_current_context().find_root().get_parameter_source("namespace")
-    return None if source is click.core.ParameterSource.DEFAULT else catalog.stored_namespace(namespace())
+    return None if source is click.core.ParameterSource.DEFAULT else stored_namespace(namespace())
 
 
 def open_store(**options: Any) -> Store:
@@ -50,7 +55,7 @@ def open_store(**options: Any) -> Store:
 def open_existing() -> Store:
     """For changing what a store holds: a mistyped path or schema is an error, not a new store."""
     try:
-        open_database(target(), Settings(read_only=True)).close()
+        StoreFacts.open(target(), "").close()
     except StorageError as error:
         if is_absent(error):
             raise _no_store() from None
@@ -74,9 +79,9 @@ def open_for_reading(*, must_exist: bool = False) -> Store:
     )
 
 
-def database_for_reading() -> Database:
+def facts_for_reading() -> StoreFacts:
     """Starts in half the time of a whole `Store`."""
-    return _for_reading(lambda target, read_only: open_database(target, Settings(read_only=read_only)))
+    return _for_reading(lambda target, read_only: StoreFacts.open(target, namespace(), read_only))
 
 
 def _for_reading(open: Callable[[str | None, bool], Opened], must_exist: bool = False) -> Opened:
@@ -98,7 +103,7 @@ def _for_reading(open: Callable[[str | None, bool], Opened], must_exist: bool = 
 
 
 def session_id(store: Store, prefix: str) -> str:
-    ids = catalog.ids_starting_with(store._db, store._scope.namespace, prefix, _CANDIDATES_SHOWN + 1)
+    ids = StoreFacts.of(store).ids_starting_with(prefix, _CANDIDATES_SHOWN + 1)
     if not ids or not prefix:
         raise SessionNotFound(f"no session id starts with {prefix!r}; see `turnkeep list --all`")
     if len(ids) > 1 and prefix not in ids:
@@ -112,13 +117,8 @@ def session_id(store: Store, prefix: str) -> str:
 def message_id(session: SessionReader, prefix: str) -> str:
     """A whole message id, or just the number before its dash."""
     number = prefix.partition("-")[0]
-    if (
-        prefix == number
-        and number.isdecimal()
-        and len(number) < 20
-        and 0 < int(number) <= session._view.state.head
-    ):
-        entry = session._view.log.entry(int(number))
+    if prefix == number and number.isdecimal() and len(number) < 20:
+        entry = SessionFacts(session).entry(int(number))
         if isinstance(entry, turnkeep.Message):
             return entry.id
     elif "-" in prefix and number.isdecimal() and (whole := message_id(session, number)).startswith(prefix):

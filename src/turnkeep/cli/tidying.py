@@ -1,7 +1,7 @@
 """`turnkeep rename`, `pin`, `archive`, `delete`, `restore` and `prune`."""
 
 import sys
-from typing import Unpack
+from typing import Any
 
 import click
 
@@ -10,9 +10,7 @@ from turnkeep.cli.listing import print_table
 from turnkeep.cli.output import local_time, one_line, print_json
 from turnkeep.cli.quantities import AGE, SIZE, counted, size_in_words
 from turnkeep.cli.stores import open_existing, open_for_reading, session_id
-from turnkeep.storage import catalog
-from turnkeep.upkeep.pruning import Plan
-from turnkeep.upkeep.rules import PruneRules
+from turnkeep.inspection import StoreFacts, prune_plan
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask. Needed when there is no terminal.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show the preview.")
@@ -98,7 +96,7 @@ def delete(ids: tuple[str, ...], permanently: bool, yes: bool) -> None:
     if permanently:
         confirm(one_line(f"Destroy {', '.join(whole)} and any subagents for good?"), yes)
     for id in whole:
-        if permanently and id not in catalog.ids_starting_with(store._db, store._scope.namespace, id, 1):
+        if permanently and id not in StoreFacts.of(store).ids_starting_with(id, 1):
             continue  # it went with its parent
         store.delete(id, permanently=permanently)
         done = (
@@ -149,7 +147,7 @@ def restore(ids: tuple[str, ...], as_json: bool) -> None:
 @dry_run_option
 @yes_option
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
-def prune(dry_run: bool, yes: bool, as_json: bool, **rules: Unpack[PruneRules]) -> None:
+def prune(dry_run: bool, yes: bool, as_json: bool, **rules: Any) -> None:
     """Destroy old data for good, after a preview.
 
     Pinned and live sessions are spared, and so is whatever a fork still needs. The space is given back.
@@ -163,7 +161,7 @@ def prune(dry_run: bool, yes: bool, as_json: bool, **rules: Unpack[PruneRules]) 
     if all(value is None for value in rules.values()):
         raise click.UsageError("say what to prune: --older-than, --trash, --empty, --usage or --max-size")
     store = open_for_reading() if dry_run else open_existing()
-    plan = Plan(store._scope, rules)
+    plan = prune_plan(store, rules)
     pruning = plan.preview()
     for session in pruning.sessions:
         id, title = one_line(session.id), one_line(session.title or "", 60)

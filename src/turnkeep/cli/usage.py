@@ -10,7 +10,7 @@ from turnkeep import UsageTotal
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.quantities import MOMENT
 from turnkeep.cli.stores import open_for_reading, session_id
-from turnkeep.state.usage import Group
+from turnkeep.model.usage import Group
 
 _REQUEST_COLUMNS = [
     "REQUESTS",

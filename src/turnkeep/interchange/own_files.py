@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from turnkeep.inspection import StoreFacts
 from turnkeep.interchange.reading.database import SIDECARS
 from turnkeep.sessions.store import Store
 
@@ -10,10 +11,10 @@ from turnkeep.sessions.store import Store
 class OwnFiles:
     def __init__(self, store: Store) -> None:
         self._files: list[os.stat_result] = []
-        if store._db.dialect == "sqlite":
+        if path := StoreFacts.of(store).file:
             for suffix in ("", *SIDECARS, "-leases"):
                 with suppress(OSError):
-                    self._files.append(os.stat(store._db.label + suffix))
+                    self._files.append(os.stat(path + suffix))
 
     def include(self, status: os.stat_result) -> bool:
         return any(os.path.samestat(status, own) for own in self._files)

@@ -8,12 +8,11 @@ from turnkeep.engine.view import Scope, View
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import Usage
+from turnkeep.model.usage import Group as Group
 from turnkeep.model.usage import UsageFact, UsageTotal
 from turnkeep.state import checks
 from turnkeep.storage import catalog, usage
 from turnkeep.storage.database import Transaction
-
-Group = Literal["session", "turn", "day", "model", "provider", "tool", "workspace", "trace"]
 
 
 class Filters(TypedDict, total=False):

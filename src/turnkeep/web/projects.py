@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from turnkeep.storage.overview import Project
+from turnkeep.inspection import Project
 
 
 class Listed(NamedTuple):

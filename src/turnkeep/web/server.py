@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, suppress
 
 import uvicorn
 
+from turnkeep.inspection import Target
 from turnkeep.model.errors import TurnkeepError
-from turnkeep.storage.target import Target
 from turnkeep.web.app import new_app
 from turnkeep.web.source import StoreSource
 

@@ -4,8 +4,7 @@ import threading
 
 import turnkeep
 from turnkeep import StorageError, Store
-from turnkeep.storage.failures import is_absent
-from turnkeep.storage.target import Target
+from turnkeep.inspection import Target, is_absent
 
 
 class StoreSource:

@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from turnkeep import InvalidInput, SessionInfo, SessionNotFound, SessionReader, Store
+from turnkeep.inspection import StoreFacts
 from turnkeep.interchange.html.templating import new_environment, render
 from turnkeep.model.text import one_line
-from turnkeep.storage import catalog, overview
 from turnkeep.web.projects import Listed, project_name, with_hints
 from turnkeep.web.source import StoreSource
 
@@ -66,12 +66,11 @@ class Visit:
             raise SessionNotFound(f"this store has no session {id!r:.80}") from error
 
     def projects(self) -> list[Listed]:
-        return with_hints(overview.projects(self.store._db, self.store._scope.namespace))
+        return with_hints(StoreFacts.of(self.store).projects())
 
     def sessions_in(self, directory: str | None, limit: int, **filters: Any) -> list[SessionInfo]:
         """Unlike `Store.sessions`, it takes `directory` as stored: it may be another machine's."""
-        namespace = self.store._scope.namespace
-        return catalog.page(self.store._db, namespace, limit=limit, directory=directory, **filters)
+        return StoreFacts.of(self.store).sessions(limit, directory=directory, **filters)
 
     def url(self, path: str, /, **parameters: object) -> str:
         given = {name: value for name, value in parameters.items() if value is not None and value != ""}

@@ -3,15 +3,14 @@
 import asyncio
 import os
 import re
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from turnkeep import InvalidInput, InvalidState, Message, SessionInfo, SessionNotFound
+from turnkeep import InvalidInput, InvalidState, Message, SessionInfo, SessionNotFound, aio
+from turnkeep.agent.loop import Agent
 from turnkeep.agent.models import PROVIDERS, Wish
 from turnkeep.cli.output import local_time, one_line
 from turnkeep.cli.stores import session_id
-
-if TYPE_CHECKING:
-    from turnkeep.cli.terminal.chat import Chat
+from turnkeep.cli.terminal.screen import Screen
 
 HELP = {
     "/resume": "[ID]  Pick one of this directory's latest 50 sessions, or name one",
@@ -38,12 +37,24 @@ def is_command(line: str) -> bool:
     return _COMMAND.fullmatch(line.strip()) is not None
 
 
+class Chat(Protocol):
+    """What the commands need of the loop that runs them."""
+
+    agent: Agent
+    screen: Screen
+    store: aio.Store
+    rewinds_with_files: list[bool]
+
+    async def take_turn(self) -> None: ...
+    async def move_to(self, session: aio.Session, wish: Wish = ..., /) -> None: ...
+
+
 class Commands:
     """One method for each entry of `HELP`."""
 
-    def __init__(self, chat: "Chat") -> None:
+    def __init__(self, chat: Chat) -> None:
         self._chat, self._screen, self._store = chat, chat.screen, chat.store
-        self._agent, self._session = chat.agent, chat.session
+        self._agent, self._session = chat.agent, chat.agent.session
 
     async def run(self, line: str) -> None:
         name, *rest = line.split(maxsplit=1)

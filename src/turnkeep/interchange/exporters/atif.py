@@ -5,28 +5,28 @@ import json
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from turnkeep.engine.view import View
+from turnkeep import SessionReader
 from turnkeep.history.quirks import WEB_IMAGES
-from turnkeep.interchange.exporters.outline import Step, outline, strict, subagents_of, text_for
+from turnkeep.inspection import SessionFacts
+from turnkeep.interchange.exporters.outline import Step, outline, strict, text_for
 from turnkeep.interchange.fields import Json, iso_time
 from turnkeep.model.entries import Boundary
 from turnkeep.model.messages import File, Part, Reasoning, ToolCall, ToolResult, Usage
-from turnkeep.sessions.reader import SessionReader
 
 _SOURCES = {"assistant": "agent", "user": "user", "system": "system"}
 
 
 def export_atif(reader: SessionReader) -> str:
-    return json.dumps(strict(_trajectory(reader._view, set())), indent=2) + "\n"
+    return json.dumps(strict(_trajectory(reader, set())), indent=2) + "\n"
 
 
-def _trajectory(view: View, ancestors: set[str]) -> Json:
-    items = outline(view)
+def _trajectory(reader: SessionReader, ancestors: set[str]) -> Json:
+    items = outline(reader)
     steps = [{"step_id": number, **_step(item)} for number, item in enumerate(items, 1)]
     trajectory: Json = {
         "schema_version": "ATIF-v1.7",
-        "session_id": view.id,
-        "trajectory_id": view.id,
+        "session_id": reader.id,
+        "trajectory_id": reader.id,
         "agent": {"name": "turnkeep", "version": version("turnkeep")},
         "steps": steps,
         "final_metrics": {
@@ -35,8 +35,8 @@ def _trajectory(view: View, ancestors: set[str]) -> Json:
         }
         | {"total_steps": len(steps)},
     }
-    lineage = ancestors | {view.id}
-    children = [child for child in subagents_of(view, recursive=False) if child.id not in lineage]
+    lineage = ancestors | {reader.id}
+    children = [child for child in SessionFacts(reader).subagents(recursive=False) if child.id not in lineage]
     if children:
         trajectory["subagent_trajectories"] = [_trajectory(child, lineage) for child in children]
     return trajectory

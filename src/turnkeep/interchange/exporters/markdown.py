@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from turnkeep import SessionReader
 from turnkeep.history.transcript import marker_of
 from turnkeep.model.messages import File, Message, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.model.values import printable
-from turnkeep.sessions.reader import SessionReader
 
 _FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
 

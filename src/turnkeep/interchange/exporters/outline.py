@@ -1,20 +1,19 @@
 """The active branch in the shape that other tools keep: each reply with the results of its calls."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from turnkeep.engine.view import View
+from turnkeep import SessionReader
 from turnkeep.history.media import text_of
 from turnkeep.history.notices import file_as_text
 from turnkeep.history.rounds import join_fragments, result_as_parts
+from turnkeep.inspection import SessionFacts
 from turnkeep.model.entries import Boundary, number_of
 from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolResult
 from turnkeep.model.values import printable
-from turnkeep.storage import catalog
 
 
 class Step(Struct):
@@ -22,19 +21,11 @@ class Step(Struct):
     results: dict[str, ToolResult] = field(default_factory=dict)  # by the key of the call
 
 
-def outline(view: View) -> list[Step | Boundary]:
+def outline(reader: SessionReader) -> list[Step | Boundary]:
     """All that a model saw. A boundary stands ahead of the messages it kept, so it replaces all before it."""
-    with view.lock:
-        view.sync()
-        view.log.damage = []
-        runs = view.log.read(view.branch())
-        view.report(view.log.damage)
-        entries = [(n, entry) for run in runs for n, entry in enumerate(run.entries, run.first)]
-        messages = [
-            entry for _, entry in entries if isinstance(entry, Message) and entry.audience != "display"
-        ]
-        if reply := view.unfinished_reply():
-            messages.append(reply)
+    entries, reply = SessionFacts(reader).active_branch()
+    messages = [entry for _, entry in entries if isinstance(entry, Message) and entry.audience != "display"]
+    messages += [reply] if reply else []
     placed: dict[int, Boundary] = {}
     for number, entry in entries:
         if isinstance(entry, Boundary):
@@ -90,15 +81,3 @@ def strict(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return printable(value) if isinstance(value, str) else value
-
-
-def subagents_of(view: View, *, recursive: bool) -> Iterator[View]:
-    """Parents come before their children, and otherwise the order is that of the ids."""
-    scope, waiting, seen = view.scope, [view.id], {view.id}
-    for parent in waiting:
-        children = catalog.page(scope.db, scope.namespace, limit=None, parent_id=parent, archived=None)
-        for id in sorted({child.id for child in children} - seen):
-            if state := catalog.find(scope.db, scope.namespace, id):
-                seen.add(id)
-                waiting += [id] if recursive else []
-                yield View(scope, id, state)

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from turnkeep.sessions.reader import SessionReader
+from turnkeep import SessionReader
 
 
 def export_request(reader: SessionReader, format: str) -> str:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import zstandard
 
+from turnkeep import SessionReader
 from turnkeep.interchange.exporters.outline import Step, outline, strict, text_for
 from turnkeep.interchange.fields import Json
 from turnkeep.interchange.importers.zed_messages import is_wrapped_input
 from turnkeep.model.entries import Boundary
 from turnkeep.model.messages import File, Part, Reasoning, ToolCall, ToolResult
-from turnkeep.sessions.reader import SessionReader
 
 _NO_RESULT = "No result was recorded. The tool may or may not have taken effect."
 
@@ -21,7 +21,7 @@ _NO_RESULT = "No result was recorded. The tool may or may not have taken effect.
 def export_zed(reader: SessionReader, *, compactions: bool = True) -> str:
     info, used_ids = reader.info(), set[str]()
     messages: list[Json] = []
-    for index, item in enumerate(outline(reader._view)):
+    for index, item in enumerate(outline(reader)):
         parts: Sequence[Part] = []
         if not isinstance(item, Boundary):
             if item.message.role == "assistant":

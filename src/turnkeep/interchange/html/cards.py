@@ -5,15 +5,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from turnkeep.engine.view import View
-from turnkeep.files.checkpoints import checkpoints_after
+from turnkeep import SessionReader
+from turnkeep.inspection import SessionFacts
 from turnkeep.interchange.html.diffs import Diff, diff_of_file, diffs_of_call
 from turnkeep.interchange.html.media import DOWNLOAD, files_of, served_type
 from turnkeep.model.entries import number_of
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.model.text import one_line
-from turnkeep.sessions.reader import SessionReader
-from turnkeep.storage import leases, overview
 
 # The argument that says most about a call, in the order looked for.
 _GIST_ARGUMENTS = (
@@ -105,7 +103,8 @@ def cards_of(
     limit: int | None = None,
 ) -> list[Card]:
     """The message numbered `chosen` is unfolded, and shown whole. Other texts end at `limit` characters."""
-    arranger = _Arranger(links, leases.is_held(reader._view.db, reader._view.state))
+    facts = SessionFacts(reader)
+    arranger = _Arranger(links, facts.has_writer())
     cards = []
     for message in messages:
         is_chosen = number_of(message.id) == chosen
@@ -120,25 +119,24 @@ def cards_of(
         if arranger.fill(card):
             cards.append(card)
     if arranger.answered:
-        _show_recorded_edits(reader._view, arranger.answered, number_of(messages[-1].id))
-        _show_measured_durations(reader._view, arranger.answered)
+        _show_recorded_edits(facts, arranger.answered, number_of(messages[-1].id))
+        _show_measured_durations(facts, arranger.answered)
     return cards
 
 
-def _show_measured_durations(view: View, calls: dict[str, Call]) -> None:
+def _show_measured_durations(facts: SessionFacts, calls: dict[str, Call]) -> None:
     """The time from a call to its result, which stands in for these, includes any wait for an approval."""
-    for key, seconds in overview.durations(view.db, view.state.log, list(calls)).items():
+    for key, seconds in facts.durations(list(calls)).items():
         calls[key].duration_ms = 1000 * seconds
 
 
-def _show_recorded_edits(view: View, calls: dict[str, Call], until: int) -> None:
+def _show_recorded_edits(facts: SessionFacts, calls: dict[str, Call], until: int) -> None:
     """What a call did to files, where that was checkpointed, takes the place of what it asked for."""
     recorded: dict[str, list[Diff]] = {}
-    with view.lock:
-        for _, edit in checkpoints_after(view, min(map(number_of, calls)), until):
-            if edit.call_key and edit.call_key in calls and edit.before and edit.after:
-                diff = diff_of_file(edit.name, edit.before.data, edit.after.data)
-                recorded.setdefault(edit.call_key, []).insert(0, diff)
+    for edit in facts.edits(min(map(number_of, calls)), until):
+        if edit.call_key and edit.call_key in calls and edit.before and edit.after:
+            diff = diff_of_file(edit.name, edit.before.data, edit.after.data)
+            recorded.setdefault(edit.call_key, []).insert(0, diff)
     for key, diffs in recorded.items():
         calls[key].diffs = diffs
 

@@ -5,11 +5,11 @@ from base64 import b64encode
 
 from markupsafe import Markup
 
+from turnkeep import SessionReader
 from turnkeep.interchange.html.cards import Links, cards_of
 from turnkeep.interchange.html.media import served_type
 from turnkeep.interchange.html.templating import new_environment, render, shared_styles
 from turnkeep.model.messages import File, Message
-from turnkeep.sessions.reader import SessionReader
 
 
 class _WithinTheFile(Links):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from turnkeep import Branch, Message, SessionInfo, SessionNotFound, SessionReader
+from turnkeep.inspection import SessionFacts, StoreFacts
 from turnkeep.model.entries import number_of
 from turnkeep.model.text import one_line
-from turnkeep.storage import catalog, overview
 from turnkeep.web.pages.transcript import message_url
 from turnkeep.web.visit import Visit
 
@@ -62,7 +62,7 @@ class _Family:
     def __init__(self, visit: Visit) -> None:
         self._visit = visit
         self._drawn: set[str] = set()
-        self._forks = overview.forks(visit.store._db, visit.store._scope.namespace)  # one pass for all nodes
+        self._forks = StoreFacts.of(visit.store).forks()  # one pass for all nodes
 
     def node(self, info: SessionInfo, depth: int, line: set[str]) -> Node:
         """`line` names the sessions that must be reached, however many others there are."""
@@ -73,7 +73,7 @@ class _Family:
         node = Node(kind, info.title or info.id, url, info.created_at, is_here=info.id == visit.reader.id)
         reader = visit.store.read(info.id)
         if info.forked_from:
-            base = reader._view.state.base
+            base = SessionFacts(reader).state.base
             node.caption = _after(next(iter(reader.transcript(limit=1, before=str(base + 1))), None))
         if info.id not in line and (depth >= _MAX_DEPTH or len(self._drawn) > _MAX_SESSIONS):
             node.url = visit.url("/session/branches", id=info.id)
@@ -82,9 +82,7 @@ class _Family:
         active, *earlier = reader.branches()
         node.children = [self._branch(reader, branch) for branch in earlier]
         relatives = visit.store.sessions(limit=0, parent=info.id)
-        relatives += filter(
-            None, (catalog.info_of(visit.store._db, log) for log in self._forks.get(info.id, ()))
-        )
+        relatives += self._forks.get(info.id, ())
         for relative in reversed(relatives):
             if relative.id not in self._drawn:
                 node.children.append(self.node(relative, depth + 1, line))
@@ -95,7 +93,7 @@ class _Family:
         return node
 
     def _branch(self, reader: SessionReader, branch: Branch) -> Node:
-        parting = reader._view.message(branch.parted_after) if branch.parted_after else None
+        parting = SessionFacts(reader).message(branch.parted_after) if branch.parted_after else None
         after = number_of(branch.parted_after or "")
         url = self._visit.url("/session", id=reader.id, branch=branch.id, after=after)
         return Node("branch", branch.prompt or "Another reply", url, branch.updated_at, _after(parting))

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from turnkeep import History, Repair
 from turnkeep.history import notices
-from turnkeep.history.repairs import Report
+from turnkeep.inspection import item_indexes
 from turnkeep.model.entries import number_of
 from turnkeep.providers import FORMATS
 from turnkeep.web.pages.transcript import message_url
@@ -36,7 +36,7 @@ class Item(NamedTuple):
 
 def page(visit: Visit) -> Response:
     history = _history(visit)
-    sources = _sources(history)
+    sources = item_indexes(history, PAGE_ITEMS)
     places = _places(history, sources)
     repairs_at = defaultdict(list)
     for repair, place in zip(history.repairs, places, strict=True):
@@ -83,29 +83,6 @@ def _history(visit: Visit) -> History:
 def _latest_format(visit: Visit) -> str:
     formats = (message.format for message in reversed(visit.reader.transcript(limit=20)))
     return next((format for format in formats if format in FORMATS), FORMATS[0])
-
-
-def _sources(history: History) -> dict[str, int]:
-    """For each stored message in the request, the index of the item that it begins in.
-
-    Formats split and merge messages, so the items are counted by rendering round after round.
-    """
-    plan = history._plan
-
-    def count(first: int, end: int) -> int:
-        return len(plan.format.renderer(plan.format, plan.quirks, Report()).render(plan.messages[first:end]))
-
-    sources: dict[str, int] = {}
-    round_start = 0
-    ahead_of_round = ahead = len(plan.system.get(plan.format.messages_key, []))
-    for index, message in enumerate(plan.messages):
-        if message.role == "assistant" or index - round_start > PAGE_ITEMS:
-            round_start, ahead_of_round = index, ahead
-        through = ahead_of_round + count(round_start, index + 1)
-        if message.id:
-            sources.setdefault(message.id, max(0, min(ahead, through - 1, len(history.messages) - 1)))
-        ahead = through
-    return sources
 
 
 def _places(history: History, sources: dict[str, int]) -> list[int | None]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from starlette.responses import Response
 
 from turnkeep import SearchHit
-from turnkeep.search.finding import Filters, Search
-from turnkeep.search.indexing import waiting
+from turnkeep.inspection import StoreFacts, search
 from turnkeep.web.pages.transcript import message_url
 from turnkeep.web.periods import PERIODS, chosen_start
 from turnkeep.web.visit import Visit
@@ -21,22 +20,20 @@ _ROLES = {"": "Anyone", "user": "User", "assistant": "Assistant", "tool": "Tool"
 def page(visit: Visit) -> Response:
     start = min(visit.number("start") or 0, _MAX_HITS)
     end = start + PAGE_HITS
-    # Unlike `Store.search`, this takes the directory as stored: it may be another machine's.
-    filters = Filters(
+    hits = search(
+        visit.store,
+        visit.get("q") or "",
+        end + 1,
         directory=visit.get("project"),
-        session=None,
         role=visit.choice("role", _ROLES, "") or None,
         tool=visit.get("tool"),
         since=chosen_start(visit),
-        until=None,
     )
-    scope = visit.store._scope
-    hits = Search(scope, visit.get("q") or "", filters).run(end + 1)
     return visit.page(
         "search.html",
         projects=visit.projects(),
         roles=_ROLES,
-        index_is_behind=waiting(scope.db, scope.namespace) > _NOTICEABLE_BACKLOG,
+        index_is_behind=StoreFacts.of(visit.store).unindexed() > _NOTICEABLE_BACKLOG,
         periods=PERIODS,
         hits=[
             (hit, message_url(visit, hit.session_id, hit.message_id), list(_marked(hit)))

@@ -3,12 +3,11 @@
 from starlette.responses import JSONResponse, Response
 
 from turnkeep import File, Message, NotFound
-from turnkeep.engine.view import View
+from turnkeep.inspection import SessionFacts
 from turnkeep.interchange.html import export_html
 from turnkeep.interchange.html.cards import Card, Links, cards_of
 from turnkeep.interchange.html.media import DOWNLOAD, files_of, served_type
 from turnkeep.model.entries import Boundary, number_of
-from turnkeep.storage import leases
 from turnkeep.web.excerpts import Excerpt, Excerpts, settled_up_to
 from turnkeep.web.visit import Visit, as_download
 
@@ -32,11 +31,11 @@ class _Addresses(Links):
 
 
 def page(visit: Visit) -> Response:
-    view = visit.reader._view
-    version = _version(view)  # taken first, so that whatever is written meanwhile counts as news
+    facts = SessionFacts(visit.reader)
+    version = _version(facts)  # taken first, so that whatever is written meanwhile counts as news
     at, before, after = visit.get("at"), visit.number("before"), visit.number("after")
-    chosen = _place_of(view, at) if at else 0
-    branch = _other_branch(view, visit.get("branch"), chosen)
+    chosen = _place_of(facts, at) if at else 0
+    branch = _other_branch(facts, visit.get("branch"), chosen)
     excerpts = Excerpts(visit.reader, branch)
     if chosen:
         excerpt = excerpts.around(chosen)
@@ -44,16 +43,16 @@ def page(visit: Visit) -> Response:
         excerpt = excerpts.before(before) if after is None else excerpts.after(after)
 
     def link(**place: int) -> str:
-        return visit.url("/session", id=view.id, branch=branch, **place)
+        return visit.url("/session", id=visit.reader.id, branch=branch, **place)
 
     numbers = [number_of(message.id) for message in excerpt.messages]
-    has_writer = leases.is_held(view.db, view.state)
+    has_writer = facts.has_writer()
     return visit.session_page(
         "session.html",
         cards=_cards(visit, excerpt, chosen),
         branch=branch,
         has_writer=has_writer,
-        damage=view.damage,
+        damage=facts.damage,
         earlier=excerpt.has_earlier and numbers and link(before=numbers[0]),
         later=excerpt.has_later and numbers and link(after=numbers[-1]),
         first=link(after=0),
@@ -63,42 +62,34 @@ def page(visit: Visit) -> Response:
     )
 
 
-def _place_of(view: View, id: str) -> int:
+def _place_of(facts: SessionFacts, id: str) -> int:
     """Compactions and drafts have a place in the transcript too, though they are not stored messages."""
     number = number_of(id)
-    if id == f"{number}-draft" and 0 < number <= view.state.head + 1:
+    if id == f"{number}-draft" and 0 < number <= facts.state.head + 1:
         return number
-    if (
-        id == f"{number}-marker"
-        and number <= view.state.head
-        and isinstance(view.log.entry(number), Boundary)
-    ):
+    if id == f"{number}-marker" and isinstance(facts.entry(number), Boundary):
         return number
-    return number_of(view.message(id).id)
+    return number_of(facts.message(id).id)
 
 
-def _other_branch(view: View, branch: str | None, chosen: int) -> str | None:
+def _other_branch(facts: SessionFacts, branch: str | None, chosen: int) -> str | None:
     """A message of the branch to show, unless that is the active one."""
     if branch:
-        return None if view.is_active(number_of(view.message(branch).id)) else branch
-    if not 0 < chosen <= view.state.head or view.is_active(chosen):
+        return None if facts.is_active(number_of(facts.message(branch).id)) else branch
+    if not 0 < chosen <= facts.state.head or facts.is_active(chosen):
         return None
     # A compaction does not name its branch, but the message nearest to it does.
-    spans = view.log.branch(view.tree().tip_after(chosen) or chosen)
-    for run in view.log.walk(spans, backwards=True):
-        for entry in reversed(run.entries):
-            if isinstance(entry, Message):
-                return entry.id
-    return None
+    nearest = facts.last_message_after(chosen)
+    return nearest.id if nearest else None
 
 
 def _cards(visit: Visit, excerpt: Excerpt, chosen: int = 0) -> list[Card]:
     return cards_of(visit.reader, excerpt.messages, _Addresses(visit), chosen=chosen, limit=SHOWN_CHARS)
 
 
-def _version(view: View) -> str:
+def _version(facts: SessionFacts) -> str:
     """The part before the colon changes when text that was shown is no longer in the transcript."""
-    state, has_writer = view.state, leases.is_held(view.db, view.state)
+    state, has_writer = facts.state, facts.has_writer()
     return f"{state.revision}.{state.last_jump}:{state.head}.{state.streaming}.{has_writer:d}"
 
 
@@ -113,13 +104,13 @@ def _following(visit: Visit, excerpt: Excerpt, start: int, version: str) -> str:
 
 def news(visit: Visit) -> Response:
     """The cards that take the place of all after `after`, or 204 if nothing changed since `version`."""
-    view = visit.reader._view
-    seen, version, after = visit.get("version") or "", _version(view), visit.number("after") or 0
-    has_writer = leases.is_held(view.db, view.state)
-    if seen == version and not (view.state.streaming and has_writer):
+    facts = SessionFacts(visit.reader)
+    seen, version, after = visit.get("version") or "", _version(facts), visit.number("after") or 0
+    has_writer = facts.has_writer()
+    if seen == version and not (facts.state.streaming and has_writer):
         return Response(status_code=204)
     if seen.partition(":")[0] != version.partition(":")[0]:
-        return JSONResponse({"reload": visit.url("/session", id=view.id)})
+        return JSONResponse({"reload": visit.url("/session", id=visit.reader.id)})
     excerpt = Excerpts(visit.reader).after(after)
     html = visit.render("news.html", cards=_cards(visit, excerpt))
     following = _following(visit, excerpt, after, version)
@@ -127,9 +118,9 @@ def news(visit: Visit) -> Response:
 
 
 def attachment(visit: Visit) -> Response:
-    view, id, index = visit.reader._view, visit.get("message") or "", visit.number("index") or 0
-    draft = view.unfinished_reply()
-    files = files_of(draft if draft and draft.id == id else view.message(id))
+    facts, id, index = SessionFacts(visit.reader), visit.get("message") or "", visit.number("index") or 0
+    draft = facts.unfinished_reply()
+    files = files_of(draft if draft and draft.id == id else facts.message(id))
     if index >= len(files) or (data := files[index].data) is None:
         raise NotFound(f"message {id} has no stored attachment {index}")
     if (media_type := served_type(data)) == DOWNLOAD:

@@ -2,14 +2,16 @@
 
 import math
 from datetime import date, timedelta
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from starlette.responses import Response
 
 from turnkeep.model.usage import UsageTotal
-from turnkeep.state.usage import UsageReport
 from turnkeep.web.periods import PERIODS, chosen_start
 from turnkeep.web.visit import Visit
+
+if TYPE_CHECKING:
+    from turnkeep.inspection import UsageReport
 
 _MIN_COLUMNS, _MAX_DAILY_COLUMNS, _MAX_COLUMNS = 14, 120, 160
 _ROWS = 12
@@ -52,7 +54,7 @@ def session_page(visit: Visit) -> Response:
     return visit.session_page("session_usage.html", **_charts(visit, visit.reader.usage))
 
 
-def _charts(visit: Visit, usage: UsageReport) -> dict[str, Any]:
+def _charts(visit: Visit, usage: "UsageReport") -> dict[str, Any]:
     since = chosen_start(visit)
     days, models, tools = (usage.totals(by, since=since) for by in ("day", "model", "tool"))
     return {

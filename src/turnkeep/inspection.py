@@ -1,0 +1,240 @@
+"""The door for front ends: what `cli`, `web` and the exporters need beyond the public API. Not public.
+
+Higher layers load on first use, because `turnkeep list` starts in half the time without them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+
+from turnkeep.model.entries import Damage, Entry
+from turnkeep.model.messages import Message
+from turnkeep.storage import catalog, leases, overview
+from turnkeep.storage.catalog import stored_namespace as stored_namespace
+from turnkeep.storage.database import Database, Settings
+from turnkeep.storage.failures import is_absent as is_absent
+from turnkeep.storage.migrate import known_migrations
+from turnkeep.storage.overview import Project as Project
+from turnkeep.storage.target import MEMORY as MEMORY
+from turnkeep.storage.target import Target as Target
+from turnkeep.storage.target import connect, is_postgres, open_database
+from turnkeep.storage.target import label_of as label_of
+from turnkeep.storage.target import resolve_target as resolve_target
+
+if TYPE_CHECKING:
+    from turnkeep.files.checkpoints import Checkpoint
+    from turnkeep.model.info import SessionInfo
+    from turnkeep.model.reports import Checkup, SearchHit
+    from turnkeep.providers import History
+    from turnkeep.sessions.reader import SessionReader
+    from turnkeep.sessions.store import Store
+    from turnkeep.state.usage import UsageReport as UsageReport
+    from turnkeep.storage.copying.stores import CopyReport as CopyReport
+    from turnkeep.storage.copying.stores import OnProgress as OnProgress
+    from turnkeep.storage.copying.stores import Skipped as Skipped
+    from turnkeep.upkeep.pruning import Plan
+
+
+class StoreFacts(NamedTuple):
+    """One namespace. Directories are taken as stored: they may be another machine's."""
+
+    db: Database
+    namespace: str
+
+    @classmethod
+    def of(cls, store: Store) -> StoreFacts:
+        return cls(store._db, store._scope.namespace)
+
+    @classmethod
+    def open(cls, target: Target, namespace: str, read_only: bool = True) -> StoreFacts:
+        return cls(open_database(target, Settings(read_only=read_only)), stored_namespace(namespace))
+
+    def close(self) -> None:
+        self.db.close()
+
+    @property
+    def file(self) -> str | None:
+        return self.db.file
+
+    def sessions(self, limit: int | None, **filters: Any) -> list[SessionInfo]:
+        return catalog.page(self.db, self.namespace, limit=limit, **filters)
+
+    def ids_starting_with(self, prefix: str, limit: int) -> list[str]:
+        return catalog.ids_starting_with(self.db, self.namespace, prefix, limit)
+
+    def projects(self) -> list[Project]:
+        return overview.projects(self.db, self.namespace)
+
+    def forks(self) -> dict[str, Iterator[SessionInfo]]:
+        """By the id of the session that they came from. Each is read when it is reached."""
+        found = overview.forks(self.db, self.namespace).items()
+        return {id: filter(None, (catalog.info_of(self.db, log) for log in logs)) for id, logs in found}
+
+    def unindexed(self) -> int:
+        from turnkeep.search.indexing import waiting
+
+        return waiting(self.db, self.namespace)
+
+    def relinking_hint(self, directory: str) -> str | None:
+        from turnkeep.engine.view import Scope
+        from turnkeep.state.relinking import hint
+
+        return hint(Scope(self.db, self.namespace), directory)
+
+
+class SessionFacts:
+    """A session as its reader last saw it."""
+
+    def __init__(self, reader: SessionReader) -> None:
+        self._view = reader._view
+        self.message, self.is_active = self._view.message, self._view.is_active
+        self.unfinished_reply = self._view.unfinished_reply
+
+    @property
+    def state(self) -> catalog.State:
+        return self._view.state
+
+    @property
+    def damage(self) -> list[Damage]:
+        return self._view.damage
+
+    def has_writer(self) -> bool:
+        return leases.is_held(self._view.db, self.state)
+
+    def entry(self, number: int) -> Entry | None:
+        return self._view.log.entry(number) if 0 < number <= self.state.head else None
+
+    def active_prompt(self, id: str) -> Message:
+        from turnkeep.engine.branching import active_prompt
+
+        return active_prompt(self._view, id)
+
+    def last_message_after(self, number: int) -> Message | None:
+        """The newest message on the branch that holds that entry."""
+        log = self._view.log
+        runs = log.walk(log.branch(self._view.tree().tip_after(number) or number), backwards=True)
+        return next((e for run in runs for e in reversed(run.entries) if isinstance(e, Message)), None)
+
+    def durations(self, keys: list[str]) -> dict[str, float]:
+        return overview.durations(self._view.db, self.state.log, keys)
+
+    def edits(self, after: int, until: int) -> list[Checkpoint]:
+        from turnkeep.files.checkpoints import checkpoints_after
+
+        with self._view.lock:
+            return [edit for _, edit in checkpoints_after(self._view, after, until)]
+
+    def active_branch(self) -> tuple[list[tuple[int, Entry]], Message | None]:
+        """Its entries with their numbers, and the reply under way."""
+        with (view := self._view).lock:
+            view.sync()
+            view.log.damage = []
+            runs = view.log.read(view.branch())
+            view.report(view.log.damage)
+            return [
+                pair for run in runs for pair in enumerate(run.entries, run.first)
+            ], view.unfinished_reply()
+
+    def everything(self) -> dict[str, Any]:
+        """All that the store holds of the session, on every branch."""
+        from turnkeep.storage import bulk, usage
+
+        with (view := self._view).lock:
+            view.refresh()
+            view.log.damage = []
+            runs = view.log.walk([(1, view.state.head)] if view.state.head else [], notes=True)
+            entries = [entry for run in runs for entry in run.entries]
+            view.report(view.log.damage)
+            namespace, log, reply = view.scope.namespace, view.state.log, view.unfinished_reply()
+            return {
+                "session": {"id": view.id, **bulk.description_of(view.db, log)},
+                "entries": [*entries, reply] if reply else entries,
+                "records": list(bulk.records_of(view.db, namespace, log)),
+                "usage": list(usage.facts(view.db, usage.Selection(namespace, log))),
+                "damage": view.log.damage,
+            }
+
+    def subagents(self, *, recursive: bool) -> Iterator[SessionReader]:
+        """Parents come before their children, and otherwise the order is that of the ids."""
+        from turnkeep.engine.view import View
+        from turnkeep.sessions.reader import SessionReader
+
+        scope, waiting, seen = self._view.scope, [self._view.id], {self._view.id}
+        for parent in waiting:
+            children = catalog.page(scope.db, scope.namespace, limit=None, parent_id=parent, archived=None)
+            for id in sorted({child.id for child in children} - seen):
+                if state := catalog.find(scope.db, scope.namespace, id):
+                    seen.add(id)
+                    waiting += [id] if recursive else []
+                    yield SessionReader(View(scope, id, state))
+
+
+def search(store: Store, query: str, limit: int, **filters: Any) -> list[SearchHit]:
+    """Unlike `Store.search`, it takes `directory` as stored."""
+    from turnkeep.search.finding import Filters, Search
+
+    return Search(store._scope, query, Filters(**dict.fromkeys(Filters._fields) | filters)).run(limit)
+
+
+def item_indexes(history: History, longest_round: int) -> dict[str, int]:
+    """For each stored message in the request, the index of the item that it begins in.
+
+    Formats split and merge messages, so the items are counted by rendering round after round.
+    """
+    from turnkeep.history.repairs import Report
+
+    plan = history._plan
+
+    def count(first: int, end: int) -> int:
+        return len(plan.format.renderer(plan.format, plan.quirks, Report()).render(plan.messages[first:end]))
+
+    sources: dict[str, int] = {}
+    round_start = 0
+    ahead_of_round = ahead = len(plan.system.get(plan.format.messages_key, []))
+    for index, message in enumerate(plan.messages):
+        if message.role == "assistant" or index - round_start > longest_round:
+            round_start, ahead_of_round = index, ahead
+        through = ahead_of_round + count(round_start, index + 1)
+        if message.id:
+            sources.setdefault(message.id, max(0, min(ahead, through - 1, len(history.messages) - 1)))
+        ahead = through
+    return sources
+
+
+def migration_count(target: str) -> int:
+    return len(known_migrations("postgresql" if is_postgres(target) else "sqlite"))
+
+
+def examine(target: str, namespace: str | None) -> Checkup:
+    """Not through `open`, which refuses the very stores that most need a look."""
+    from turnkeep.upkeep.doctor import Doctor
+
+    with closing(connect(target, Settings(read_only=True))) as db:
+        return Doctor(db, namespace).check()
+
+
+def salvage(target: str, into: str | None) -> tuple[str, Checkup]:
+    from turnkeep.upkeep.salvage import salvage
+
+    into = resolve_target(into or ("turnkeep.salvaged" if is_postgres(target) else f"{target}.salvaged"))
+    with closing(connect(target, Settings(read_only=True))) as db:
+        return into, salvage(db, into)
+
+
+def copy(source: Store, to: Store, namespace: str | None, progress: OnProgress | None) -> CopyReport:
+    from turnkeep.storage.copying.logs import Outcome
+    from turnkeep.storage.copying.stores import copy_store
+
+    report = copy_store(source._db, to._db, namespace, progress)
+    for outcome in get_args(Outcome):  # all of them, in a fixed order
+        report.sessions[outcome] = report.sessions.pop(outcome, 0)
+    return report
+
+
+def prune_plan(store: Store, rules: Any) -> Plan:
+    """It destroys no more than its preview showed."""
+    from turnkeep.upkeep.pruning import Plan
+
+    return Plan(store._scope, rules)
