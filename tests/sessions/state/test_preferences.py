@@ -11,7 +11,7 @@ from turnkeep.testing import Fault, inject
 
 TYPING = """
 import os, signal, sys, time, turnkeep
-from turnkeep.sessions.state import preferences
+from turnkeep.state import preferences
 preferences.WINDOW_SECONDS = 600
 session = turnkeep.open(sys.argv[1]).create("s")
 def host(*_):
