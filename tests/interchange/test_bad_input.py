@@ -125,9 +125,30 @@ def test_records_gathered_into_an_array_read_the_same(store, tmp_path):
     assert texts(take(store, write(tmp_path / "s.json", claude_chain(*TEXTS)))) == TEXTS
 
 
-def test_text_that_is_not_utf_8_is_kept_and_reported(store, tmp_path):
-    path = write(tmp_path / "s.jsonl", jsonl(claude_chain("café", "1")).decode().encode("cp1252"))
-    assert texts(take(store, path, damaged=True)) == ["café", "1"]
+@pytest.mark.parametrize("as_document", [False, True])
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "café"),
+        ("cp1252", "Où est l'hôtel ? C’est “naïve”, à 5 €"),
+        ("cp1251", 'Привет, исправь "ошибку" в этом файле'),
+        ("shift_jis", "このファイルのバグを直してください"),
+        ("shift_jis", "表示する機能"),  # two of these end in the byte of a backslash
+        ("gbk", "请修复这个文件中的错误"),
+    ],
+)
+def test_text_that_is_not_utf_8_is_kept_and_reported(store, tmp_path, encoding, text, as_document):
+    said = [*["plain words"] * 21, text]
+    lines = claude_chain(*said)
+    content = json.dumps(lines, indent=1, ensure_ascii=False) if as_document else jsonl(lines).decode()
+    assert texts(take(store, write(tmp_path / "s.jsonl", content.encode(encoding)), damaged=True)) == said
+
+
+def test_a_line_torn_inside_a_character_leaves_the_rest_as_utf_8(store, tmp_path):
+    first, second = jsonl(claude_chain("one", "你好, café")).splitlines()
+    torn = second[: second.index("好".encode()) + 1]
+    path = write(tmp_path / "s.jsonl", first + b"\n" + torn + second)
+    assert texts(take(store, path, damaged=True)) == ["one", "你好, café"]
 
 
 def test_lone_surrogates_nul_and_big_integers_survive(store, tmp_path):

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from turnkeep.history import images, notices
 from turnkeep.history.quirks import WEB_IMAGES
 from turnkeep.history.repairs import Report
 from turnkeep.history.screening import Target
+from turnkeep.model.charsets import encoding_of, is_utf8
 from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolResult
 
 _PDF = "application/pdf"
@@ -22,13 +25,35 @@ def text_of(file: File) -> str | None:
         return None
     if file.data.startswith(b"%PDF"):
         return None
-    if file.data.startswith((b"\xff\xfe", b"\xfe\xff")) and file.media_type.startswith("text/"):
-        return file.data.decode("utf-16", "replace")
-    try:
-        text = file.data.decode("utf-8", "replace" if file.media_type.startswith("text/") else "strict")
-    except UnicodeDecodeError:
+    if encoding := file.encoding or _guessed_encoding(file):  # a guess only for what format 1 stored
+        with suppress(LookupError):
+            return file.data.decode(encoding, "replace")
+    if not (file.media_type.startswith("text/") or is_utf8(file.data)):
         return None
-    return None if "\0" in text else text
+    return None if b"\0" in file.data else file.data.decode("utf-8", "replace")
+
+
+def with_encodings(message: Message) -> Message:
+    """`message` with the encoding of each text file settled, so that no later request reads it otherwise."""
+
+    def settled(part: Any) -> Any:
+        if type(part) is ToolResult and isinstance(part.content, list):
+            return replace(part, content=[settled(one) for one in part.content])
+        if type(part) is File and not part.encoding and (encoding := _guessed_encoding(part)):
+            return replace(part, encoding=encoding)
+        return part
+
+    for part in message.parts:
+        if type(part) is File or (type(part) is ToolResult and type(part.content) is list):
+            return replace(message, parts=[settled(part) for part in message.parts])
+    return message
+
+
+def _guessed_encoding(file: File) -> str | None:
+    if not file.data or not file.media_type.startswith("text/") or is_utf8(file.data):
+        return None
+    encoding = encoding_of(file.data)
+    return None if "\0" in file.data.decode(encoding, "replace") else encoding
 
 
 def _among(media_type: str, allowed: tuple[str, ...]) -> bool:

@@ -37,13 +37,17 @@ class Reasoning(Struct, tag=1, array_like=True, omit_defaults=True, gc=False):
 
 
 class File(Struct, tag=2, array_like=True, omit_defaults=True, gc=False):
-    """An image or other attachment, given as bytes or by URL."""
+    """An image or other attachment, given as bytes or by URL.
+
+    `encoding` is that of a text file which is not UTF-8. If it is not given, the store settles it.
+    """
 
     media_type: str
     data: bytes | None = None
     name: str | None = None
     url: str | None = None
     wire: Any = None
+    encoding: str | None = None
 
 
 class Opaque(Struct, tag=3, array_like=True, omit_defaults=True, gc=False):

@@ -34,7 +34,7 @@ def read_records(file: IO[bytes], report: Report) -> Iterator[Record]:
     file.seek(start)
     by_line = _has_a_value_per_line(file)
     file.seek(start)
-    return _lines(file, report) if by_line else _documents(file.read(), report)
+    return _lines(file, report) if by_line else _documents(file, report)
 
 
 def _has_a_value_per_line(file: IO[bytes]) -> bool:
@@ -54,6 +54,7 @@ def _has_a_value_per_line(file: IO[bytes]) -> bool:
 def _lines(file: IO[bytes], report: Report) -> Iterator[Record]:
     limit = limits.MAX_MESSAGE_BYTES
     usual_keys: set[str] = set()
+    decoder = salvage.Decoder(file)
     # Only LF ends a line: U+2028 and its kin are legal inside JSON strings.
     for number, line in enumerate(iter(partial(file.readline, limit), b""), 1):
         if len(line) == limit and not line.endswith(b"\n"):
@@ -64,7 +65,7 @@ def _lines(file: IO[bytes], report: Report) -> Iterator[Record]:
         try:
             value = _decode(line)
         except (ValueError, RecursionError):
-            for value in salvage.records_in_line(line, usual_keys, partial(report, number)):
+            for value in salvage.records_in_line(line, usual_keys, decoder, partial(report, number)):
                 yield number, value
         else:
             if number < 50 and type(value) is dict:
@@ -72,7 +73,8 @@ def _lines(file: IO[bytes], report: Report) -> Iterator[Record]:
             yield number, value
 
 
-def _documents(data: bytes, report: Report) -> Iterator[Record]:
+def _documents(file: IO[bytes], report: Report) -> Iterator[Record]:
+    data = file.read()
     try:
         value = _lazily(data) if len(data) > _LAZY_BYTES else _decode(data)
     except (ValueError, RecursionError, LimitExceeded):
@@ -81,7 +83,7 @@ def _documents(data: bytes, report: Report) -> Iterator[Record]:
         del data
         yield 1, value
         return
-    text = salvage.decode_text(data, partial(report, 1))
+    text = salvage.Decoder(file).text(data, partial(report, 1))
     del data
     text = salvage.without_trailing_commas(text, partial(report, ""))
     at, line = 0, 1

@@ -3,7 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Set
-from typing import Any
+from functools import cached_property
+from typing import IO, Any
+
+from turnkeep.model.charsets import encoding_of, is_utf8
 
 Complain = Callable[[str], None]
 
@@ -12,29 +15,45 @@ _RECORD_START = re.compile(r'\{\s*"')
 _SEPARATORS = re.compile(r"[\s,\ufeff\x1e]*")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|["{}\[\],]', re.DOTALL)
 _TRAILING_COMMA = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*"?)|,(?=\s*[\]}])', re.DOTALL)
+_WHOLE_STRING = re.compile(rb'"([^"]*+)(?="\s*[,}\]]|(?<=\\)")')
 _MAX_ATTEMPTS = 200
+_SAMPLE_BYTES = 2**13
 
 
-def decode_text(data: bytes, complain: Complain) -> str:
-    try:
-        return data.decode("utf-8", "surrogatepass")
-    except UnicodeDecodeError as error:
-        if error.reason == "unexpected end of data":  # cut inside a character: the JSON is torn as well
-            return data[: error.start].decode("utf-8", "surrogatepass")
-    if data.decode("utf-8", "ignore").isascii():
-        complain("it is not UTF-8, and was read as Windows-1252; check its accented letters")
-        return data.decode("cp1252", "replace")
-    complain("bytes that are not UTF-8 were replaced with U+FFFD")
-    return data.decode("utf-8", "replace")
+class Decoder:
+    """Reads what is not UTF-8 in one file. A line says too little, so the file's first strings decide."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._announced = file, False
+
+    def text(self, data: bytes, complain: Complain) -> str:
+        if is_utf8(data):
+            return data.decode("utf-8", "surrogatepass")
+        if self._encoding == "utf-8":
+            complain("bytes that are not UTF-8 were replaced with U+FFFD")
+        elif not self._announced:
+            complain(f"it is not UTF-8, and was read as {self._encoding}; check its letters")
+            self._announced = True
+        return data.decode(self._encoding, "replace")
+
+    @cached_property
+    def _encoding(self) -> str:
+        position, sample = self._file.tell(), b""
+        self._file.seek(0)
+        # Only whole strings: one that was torn inside a character is no sign of another encoding.
+        while len(sample) < _SAMPLE_BYTES and (piece := self._file.readline(2**20)):
+            sample += b"".join(text + b"\n" for text in _WHOLE_STRING.findall(piece) if not text.isascii())
+        self._file.seek(position)
+        return encoding_of(sample)
 
 
-def records_in_line(line: bytes, usual_keys: Set[str], complain: Complain) -> list[Any]:
+def records_in_line(line: bytes, usual_keys: Set[str], decoder: Decoder, complain: Complain) -> list[Any]:
     """The whole records in a damaged line. `usual_keys` are keys that the file's records have."""
     if b"\0" in line:
         complain(f"a run of {line.count(0):,} NUL bytes stands where data was lost")
     records: list[Any] = []
     for piece in re.split(rb"\0+", line):
-        text = decode_text(piece, complain).strip()
+        text = decoder.text(piece, complain).strip()
         values, at = leading_values(text)
         if at < len(text):
             values, at = leading_values(text := without_trailing_commas(text, complain))

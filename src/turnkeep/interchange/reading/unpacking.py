@@ -15,6 +15,7 @@ from typing import IO
 import zstandard
 
 from turnkeep.model import limits
+from turnkeep.model.charsets import encoding_of
 from turnkeep.model.errors import InvalidInput, LimitExceeded
 
 Unpacker = Callable[[IO[bytes]], Iterator[bytes]]
@@ -23,14 +24,6 @@ _CHUNK = 2**18
 # A zstd block takes 4 bytes or more and gives at most 128 KiB, so a step this long gives at most 64 MiB.
 _ZSTD_STEP = 2048
 _BROKEN = (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile)
-# Longer marks first: the UTF-32 mark starts with the UTF-16 one.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UNMARKED = {"x0x0": "utf-16-le", "0x0x": "utf-16-be", "x000": "utf-32-le", "000x": "utf-32-be"}
 
 
 def unpacker_for(head: bytes) -> Unpacker | None:
@@ -47,8 +40,9 @@ def unpacker_for(head: bytes) -> Unpacker | None:
         return _unzip
     if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"KLUv/"):  # zstd in base64: a Zed clipboard
         return _unbase64
-    if encoding := _wide_encoding(head):
-        return lambda file: _to_utf8(file, encoding)
+    # Lines of UTF-16 or UTF-32 cannot be told apart as bytes. A mere run of NULs is a crash's doing.
+    if 0 in head[:4] and b"{" in head and b"\0" * 6 not in head and b'{"' not in head:
+        return lambda file: _to_utf8(file, encoding_of(head))
     return None
 
 
@@ -126,20 +120,6 @@ def _unbase64(file: IO[bytes]) -> Iterator[bytes]:
         yield base64.b64decode(file.read() + b"==")
     except binascii.Error as error:
         raise EOFError(error) from error
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    # With no mark, the ASCII that JSON starts with shows the width and the byte order.
-    if (
-        head.replace(b"\0", b"").lstrip()[:1] not in (b"{", b"[")
-        or head.count(0) < len(head) // 3
-        or b'{"' in head
-    ):
-        return None
-    return _UNMARKED.get("".join("x" if byte else "0" for byte in head[:4]))
 
 
 def _to_utf8(file: IO[bytes], encoding: str) -> Iterator[bytes]:
