@@ -11,14 +11,13 @@ import turnkeep
 
 FRONT_ENDS = ["cli", "web", "interchange/exporters", "interchange/html"]
 NOT_OURS = {"_asdict", "_replace", "_fields", "_exit"}
-LEFT_OUT = {"turnkeep.storage.postgres.heartbeat", "turnkeep.storage.filtering"}
 
 
 def test_no_modules_import_each_other_in_a_circle():
     """Imports inside functions and for type checkers count too."""
     graph = grimp.build_graph("turnkeep", cache_dir=None)
     # The package's own `__init__` names every public module for type checkers, and loads none.
-    modules = [name for name in graph.modules if name != "turnkeep" and name not in LEFT_OUT]
+    modules = [name for name in graph.modules if name != "turnkeep"]
     imports = {name: graph.find_modules_directly_imported_by(name) for name in modules}
     assert set(TopologicalSorter(imports).static_order()) >= set(modules)
 

@@ -13,6 +13,7 @@ from turnkeep.model.entries import Damage, Entry
 from turnkeep.model.messages import Message
 from turnkeep.storage import catalog, leases, overview
 from turnkeep.storage.catalog import stored_namespace as stored_namespace
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Database, Settings
 from turnkeep.storage.failures import is_absent as is_absent
 from turnkeep.storage.migrate import known_migrations
@@ -41,15 +42,15 @@ class StoreFacts(NamedTuple):
     """One namespace. Directories are taken as stored: they may be another machine's."""
 
     db: Database
-    namespace: str
+    codec: Codec
 
     @classmethod
     def of(cls, store: Store) -> StoreFacts:
-        return cls(store._db, store._scope.namespace)
+        return cls(store._db, store._scope.codec)
 
     @classmethod
     def open(cls, target: Target, namespace: str, read_only: bool = True) -> StoreFacts:
-        return cls(open_database(target, Settings(read_only=read_only)), stored_namespace(namespace))
+        return cls(open_database(target, Settings(read_only=read_only)), Codec(stored_namespace(namespace)))
 
     def close(self) -> None:
         self.db.close()
@@ -59,29 +60,32 @@ class StoreFacts(NamedTuple):
         return self.db.file
 
     def sessions(self, limit: int | None, **filters: Any) -> list[SessionInfo]:
-        return catalog.page(self.db, self.namespace, limit=limit, **filters)
+        return catalog.page(self.db, self.codec, limit=limit, **filters)
 
     def ids_starting_with(self, prefix: str, limit: int) -> list[str]:
-        return catalog.ids_starting_with(self.db, self.namespace, prefix, limit)
+        return catalog.ids_starting_with(self.db, self.codec.namespace, prefix, limit)
 
     def projects(self) -> list[Project]:
-        return overview.projects(self.db, self.namespace)
+        return overview.projects(self.db, self.codec.namespace)
 
     def forks(self) -> dict[str, Iterator[SessionInfo]]:
         """By the id of the session that they came from. Each is read when it is reached."""
-        found = overview.forks(self.db, self.namespace).items()
-        return {id: filter(None, (catalog.info_of(self.db, log) for log in logs)) for id, logs in found}
+        found = overview.forks(self.db, self.codec.namespace).items()
+        return {
+            id: filter(None, (catalog.info_of(self.db, self.codec, log) for log in logs))
+            for id, logs in found
+        }
 
     def unindexed(self) -> int:
         from turnkeep.search.indexing import waiting
 
-        return waiting(self.db, self.namespace)
+        return waiting(self.db, self.codec.namespace)
 
     def relinking_hint(self, directory: str) -> str | None:
         from turnkeep.engine.view import Scope
         from turnkeep.state.relinking import hint
 
-        return hint(Scope(self.db, self.namespace), directory)
+        return hint(Scope(self.db, self.codec), directory)
 
 
 class SessionFacts:
@@ -149,9 +153,9 @@ class SessionFacts:
             view.report(view.log.damage)
             namespace, log, reply = view.scope.namespace, view.state.log, view.unfinished_reply()
             return {
-                "session": {"id": view.id, **bulk.description_of(view.db, log)},
+                "session": {"id": view.id, **bulk.description_of(view.db, view.codec, log)},
                 "entries": [*entries, reply] if reply else entries,
-                "records": list(bulk.records_of(view.db, namespace, log)),
+                "records": list(bulk.records_of(view.db, view.codec, log)),
                 "usage": list(usage.facts(view.db, usage.Selection(namespace, log))),
                 "damage": view.log.damage,
             }
@@ -163,7 +167,7 @@ class SessionFacts:
 
         scope, waiting, seen = self._view.scope, [self._view.id], {self._view.id}
         for parent in waiting:
-            children = catalog.page(scope.db, scope.namespace, limit=None, parent_id=parent, archived=None)
+            children = catalog.page(scope.db, scope.codec, limit=None, parent_id=parent, archived=None)
             for id in sorted({child.id for child in children} - seen):
                 if state := catalog.find(scope.db, scope.namespace, id):
                     seen.add(id)

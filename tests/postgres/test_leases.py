@@ -247,7 +247,7 @@ def test_a_writer_stuck_in_a_transaction_holds_up_no_other_session(open_store):
     inside, finish = threading.Event(), threading.Event()
 
     def stall(tx):
-        catalog.update(tx, "", stuck._view.state.log, title="Stuck")
+        catalog.update(tx, stuck._view.codec, stuck._view.state.log, title="Stuck")
         tx.query("SELECT 1")
         inside.set()
         finish.wait(20)

@@ -8,6 +8,7 @@ import turnkeep
 from tests.support.turns import ask_for_tools, texts, turn
 from tests.support.waiting import wait_until
 from turnkeep import StorageError
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.records import Records
 
 
@@ -49,7 +50,7 @@ def test_a_write_whose_commit_is_cut_off_is_neither_lost_nor_doubled(far, store,
 
 
 def test_a_commit_that_arrives_after_its_retry_changes_nothing(far, store, proxy):
-    setting = Records("", 0, "test", str)  # no fence guards such a write
+    setting = Records(Codec(""), 0, "test", str)  # no fence guards such a write
     proxy.cuts = ["late"]
     far._db.write("test", lambda tx: setting.put(tx, "", "old"))
     far._db.write("test", lambda tx: setting.put(tx, "", "new"))

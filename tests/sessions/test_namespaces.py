@@ -19,7 +19,7 @@ def test_a_tenant_reaches_nothing_of_another_by_id_list_search_blob_or_fork(stor
     with pytest.raises(SessionNotFound):
         other.create(parent="s")
     assert other.sessions(subagents=True) == other.search("confidential") == []
-    assert blobs.fetch(store._db, other._scope.namespace, [codec.digest_of(PDF.data)]) == {}
+    assert blobs.fetch(store._db, other._scope.codec, [codec.digest_of(PDF.data)]) == {}
 
     with acme.resume("s"), other.create("s") as own:  # the same id, and a lease of its own
         turn(own, "mine")

@@ -7,6 +7,7 @@ import pytest
 import turnkeep
 from tests.support.turns import turn
 from turnkeep.storage import catalog
+from turnkeep.storage.codec import Codec
 
 KEY = {"project_key": "project", "session_id": "s"}
 
@@ -50,7 +51,7 @@ def test_other_sessions_add_no_work(act):
         def work(tx):
             for n in numbers:
                 new = catalog.NewSession(id=f"x{n}", listed=1, parent_id=f"x{n - 1}" if n % 2 else "")
-                catalog.insert(tx, "", new)
+                catalog.insert(tx, Codec(""), new)
 
         store._db.write("create", work)
 

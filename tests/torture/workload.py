@@ -51,7 +51,7 @@ class Agent:
         with self.session.reply(self.session.history(format, model="model")) as reply:
             for event in model_events.script(format, scripted)[1]:
                 # After a redaction, a writer holds back the end of its text, where the secret may begin.
-                if reply.feed(event) and not self.session._writer.filter:
+                if reply.feed(event) and not self.session._writer.codec.filter:
                     self.tell("delta", reply.text)
         self.tell("message", reply.message.id, reply.text)
 

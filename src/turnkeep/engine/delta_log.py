@@ -8,9 +8,8 @@ from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import Delta, Draft, PutHead, PutPart
 from turnkeep.model.errors import TurnkeepError
 from turnkeep.model.messages import Reasoning
-from turnkeep.storage import codec
+from turnkeep.storage.codec import Filter
 from turnkeep.storage.database import Conflict, Transaction
-from turnkeep.storage.filtering import Filter
 from turnkeep.storage.log import streams
 
 
@@ -52,11 +51,11 @@ class DeltaLog:
 
     def _follow_filter(self) -> None:
         """Once there is more to leave out, store the reply afresh: a saved row may hold half of it."""
-        if self._writer.filter is not self._filter:
+        if self._writer.codec.filter is not self._filter:
             self._store_afresh()
 
     def _store_afresh(self) -> None:
-        if filter := self._writer.filter:
+        if filter := self._writer.codec.filter:
             from turnkeep.scrubbing.scrubber import Scrubber
             from turnkeep.scrubbing.streaming import DeltaScrubber
 
@@ -87,7 +86,7 @@ class DeltaLog:
                 streams.clear(tx, log)
             elif self._rows and self.outlives_database:
                 streams.require(tx, log, self._rows - 1)
-            streams.add(tx, log, self._rows, codec.pack(self._unsaved))
+            streams.add(tx, self._writer.codec, log, self._rows, self._unsaved)
 
         try:
             self._writer.write("delta", save, durable=False)

@@ -11,8 +11,9 @@ from turnkeep.model.entries import CallUpdate, Entry, message_id, now_ms, number
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message
 from turnkeep.providers import SentRequest
-from turnkeep.storage import catalog, codec, leases
+from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import NewSession
+from turnkeep.storage.codec import fingerprint
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.log import appending
 from turnkeep.storage.log.batch import Batch
@@ -24,7 +25,7 @@ _ARGUMENTS = "fork_arguments"
 class ForkPlan:
     def __init__(self, source: View, before: str | None, key: str | None, prompt: Message | None) -> None:
         self._source, self._before, self._prompt = source, before, prompt
-        self._arguments = codec.digest_of(codec.pack([before, prompt]))
+        self._arguments = fingerprint([before, prompt])
         if key is None:
             self.id = catalog.new_id()
         else:
@@ -40,11 +41,11 @@ class ForkPlan:
             )
 
     def _record(self, log: int) -> Records[bytes]:
-        return Records(self._source.scope.namespace, log, _ARGUMENTS, bytes)
+        return Records(self._source.codec, log, _ARGUMENTS, bytes)
 
     def insert(self, tx: Transaction, token: int) -> int:
         """Write the fork, leased under `token`, and return its log."""
-        source, namespace = self._source, self._source.scope.namespace
+        source, codec = self._source, self._source.codec
         catalog.pin_log(tx, source.state.log)
         parent = View(source.scope, source.id, source.state)
         parent.log = source.log_in(tx)
@@ -53,7 +54,7 @@ class ForkPlan:
             if self._before is None
             else number_of(active_prompt(parent, self._before).id) - 1
         )
-        if (info := catalog.info_of(tx, source.state.log)) is None:
+        if (info := catalog.info_of(tx, codec, source.state.log)) is None:
             raise Conflict
         new = NewSession(
             id=self.id,
@@ -66,10 +67,10 @@ class ForkPlan:
         )
         owner = parent.log.pieces(base, base)[0].log if base else None
         start, last_jump = parent.log.context_start(base), min(base, source.state.last_jump)
-        log = catalog.insert(tx, namespace, new, catalog.Inheritance(owner, base, start, last_jump))
-        catalog.inherit(tx, source.state.log, log, budget.SPENT)
+        log = catalog.insert(tx, codec, new, catalog.Inheritance(owner, base, start, last_jump))
+        catalog.inherit(tx, codec, source.state.log, log, budget.SPENT)
         if sent := source.last_sent(tx):
-            Records(namespace, log, LAST_REQUEST, SentRequest).put(tx, "", sent.inherited(base))
+            Records(codec, log, LAST_REQUEST, SentRequest).put(tx, "", sent.inherited(base))
 
         # The parent may be running these calls, or may run them later.
         entries: list[Entry] = [CallUpdate("", "unknown", now_ms())]
@@ -79,7 +80,7 @@ class ForkPlan:
             entries.append(source.scope.storable(self._prompt))
         state = catalog.state_of(tx, log)
         assert state is not None
-        appending.append(tx, namespace, state, Batch(base, entries), live=False)
+        appending.append(tx, codec, state, Batch(base, entries), live=False)
         leases.grant(tx, source.db, log, token)
         self._record(log).put(tx, "", self._arguments)
         return log

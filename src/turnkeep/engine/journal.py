@@ -120,7 +120,7 @@ class Journal:
                 self._unsaved.pop(key, None)
                 self._writer.call_ended(key)
                 return stored
-            if filter := self._writer.filter:
+            if filter := self._writer.codec.filter:
                 result = cast(ToolResult, cast(Message, filter.entry(Message("tool", [result]))).parts[0])
             if (found.result.content, found.result.is_error) != (result.content, result.is_error):
                 raise InvalidState(

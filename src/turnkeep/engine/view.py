@@ -16,9 +16,8 @@ from turnkeep.model.messages import Message, ToolCall
 from turnkeep.providers import SentRequest
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
-from turnkeep.storage.codec import Damaged
+from turnkeep.storage.codec import Codec, Damaged, Filter
 from turnkeep.storage.database import Database, Source, Transaction
-from turnkeep.storage.filtering import Filter
 from turnkeep.storage.log import streams
 from turnkeep.storage.log.reading import Log, Run, Span, clip, contains, note_mark
 from turnkeep.storage.records import Records
@@ -41,22 +40,27 @@ class Scope(NamedTuple):
     """A namespace of a database, and how sessions in it are written."""
 
     db: Database
-    namespace: str
+    codec: Codec
     delta_window: float = 0
     keep_reasoning: bool = True
     observers: Sequence[Callable[[Commit], None]] = ()
+
+    @property
+    def namespace(self) -> str:
+        return self.codec.namespace
 
     def storable(self, entry: Entry, filter: Filter | None = None) -> Entry:
         """`entry` without what this store is to keep out. A writer gives its own, wider `filter`."""
         if not self.keep_reasoning and isinstance(entry, Message):
             entry = providers.without_reasoning(entry)
-        filter = filter or self.db.filter
+        filter = filter or self.codec.filter
         return filter.entry(entry) if filter else entry
 
 
 class View:
     def __init__(self, scope: Scope, id: str, state: State) -> None:
         self.scope, self.db, self.id, self.state = scope, scope.db, id, state
+        self.codec = scope.codec.of(scope.namespace)  # its own, since a redaction adds to a writer's filter
         self.lock = threading.RLock()
         self.log = self.log_in(scope.db)
         self.damage: list[Damage] = []
@@ -64,10 +68,10 @@ class View:
         self._notes: dict[str, Any] = {}
 
     def log_in(self, source: Source) -> Log:
-        return Log(source, self.scope.namespace, self.state.log, self.state.base)
+        return Log(source, self.codec, self.state.log, self.state.base)
 
     def records(self, kind: str, type: type[T]) -> Records[T]:
-        return Records(self.scope.namespace, self.state.log, kind, type)
+        return Records(self.codec, self.state.log, kind, type)
 
     def write(self, name: str, work: Callable[[Transaction], T]) -> T:
         """Run `work` with the session's row locked. Writers and controls may; a reader may not."""
@@ -172,7 +176,7 @@ class View:
         """The reply that a writer is streaming, or was when it died."""
         if not self.state.streaming:
             return None
-        message = streams.load(self.db, self.state.log)[0].message()
+        message = streams.load(self.db, self.codec, self.state.log)[0].message()
         message.id = message_id(self.state.head + 1, "draft")
         for index, part in enumerate(message.parts):
             if isinstance(part, ToolCall):

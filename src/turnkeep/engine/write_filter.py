@@ -13,7 +13,7 @@ from turnkeep.scrubbing.entries import scrubbed
 from turnkeep.scrubbing.finders import Digest, Finder, GivenText
 from turnkeep.scrubbing.known import KnownSecrets
 from turnkeep.scrubbing.scrubber import Scrubber
-from turnkeep.storage import filtering
+from turnkeep.storage.codec import NOTICE, Codec, Filter
 from turnkeep.storage.database import Source
 from turnkeep.storage.records import Records
 
@@ -54,13 +54,12 @@ def write_filter(texts: object, secrets: object) -> WriteFilter | None:
     return WriteFilter(finders) if finders else None
 
 
-def with_notices(
-    current: filtering.Filter | None, source: Source, namespace: str, log: int
-) -> filtering.Filter | None:
-    """`current`, or a new filter if the session's notices add to it."""
+def with_notices(codec: Codec, source: Source, log: int) -> Filter | None:
+    """The codec's filter, or a new one if the session's notices add to it."""
+    current = codec.filter
     finders: list[Finder] = list(current.finders) if isinstance(current, WriteFilter) else []
     known = len(finders)
-    for _, notice in Records(namespace, log, filtering.NOTICE, Notice).items(source):
+    for _, notice in Records(codec, log, NOTICE, Notice).items(source):
         finders += [digest for digest in notice.digests if digest not in finders]
         if notice.known_kinds and all(finder.is_exact for finder in finders):
             finders.append(KnownSecrets())

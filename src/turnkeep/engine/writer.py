@@ -13,8 +13,9 @@ from turnkeep.history.pairing import Pairing
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, StorageError
 from turnkeep.model.messages import Message, ToolResult
-from turnkeep.storage import catalog, codec, filtering, leases
+from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import NOTICE, decode_own
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.log import appending, streams
 from turnkeep.storage.log.batch import Batch, is_full
@@ -38,7 +39,6 @@ class Writer(View):
     ) -> None:
         super().__init__(scope, id, state)
         self.raise_on_unknown = raise_on_unknown
-        self.filter = self.db.filter  # a redaction adds to it
         self.meter = Meter()
         self._fence = fence or Leased(self.db, id, state.token)
         self._running: set[str] = set()
@@ -74,7 +74,7 @@ class Writer(View):
         if state.revision != self.state.revision:
             from turnkeep.engine.write_filter import with_notices
 
-            self.filter = with_notices(self.filter, self.db, self.scope.namespace, state.log)
+            self.codec.filter = with_notices(self.codec, self.db, state.log)
         super().adopt(state)
 
     @property
@@ -116,7 +116,7 @@ class Writer(View):
         entries: list[Entry] = [CallUpdate(call.key, "unknown", now_ms()) for call in abandoned]
         reply = None
         if self.state.streaming:
-            draft, damaged_rows = streams.load(self.db, self.state.log)
+            draft, damaged_rows = streams.load(self.db, self.codec, self.state.log)
             if (reply := draft.message()).parts:
                 entries.append(reply)
                 if damaged_rows:
@@ -176,18 +176,18 @@ class Writer(View):
             self.sync()
             self.check_lease()
             self.stamp(entries)
-            filter, (batch, stored, size) = self.filter, self._prepared(entries)
+            filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
             old, began = self.state, time.perf_counter()
 
             def work(tx: Transaction) -> State:
                 nonlocal filter, batch, stored, size
-                if filter is not self.filter:  # a redaction failed the first attempt
-                    filter, (batch, stored, size) = self.filter, self._prepared(entries)
-                state = appending.append(tx, self.scope.namespace, self.state, batch, live=True)
+                if filter is not self.codec.filter:  # a redaction failed the first attempt
+                    filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
+                state = appending.append(tx, self.codec, self.state, batch, live=True)
                 if also is not None:
                     also(tx)
                 if self._should_seal(old.head, state):
-                    state.sealed = appending.seal(tx, state.log, state.sealed)
+                    state.sealed = appending.seal(tx, self.codec, state.log, state.sealed)
                 return state
 
             state = self._write(name, work, durable)
@@ -226,7 +226,7 @@ class Writer(View):
     def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
         while True:
             try:
-                return self.db.write(name, filtering.with_filter(work, self.filter), durable=durable)
+                return self.db.write(name, work, durable=durable)
             except Conflict:
                 if not (self.holds_lease and self._caught_up_with_redaction()):
                     raise
@@ -261,9 +261,9 @@ class Writer(View):
     def _prepared(self, entries: Sequence[Entry]) -> tuple[Batch, list[Entry], int]:
         """The rows, what they decode to, and their size. Memory never holds the caller's objects."""
         batch = Batch(self.state.head)
-        encoded = [batch.add(self.scope.storable(entry, self.filter)) for entry in entries]
+        encoded = [batch.add(self.scope.storable(entry, self.codec.filter)) for entry in entries]
         batch.pack()
-        return batch, list(map(codec.decode_own, encoded)), sum(len(item.payload) for item in encoded)
+        return batch, list(map(decode_own, encoded)), sum(len(item.payload) for item in encoded)
 
     def _remember(self, first: int, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -296,9 +296,9 @@ class Writer(View):
 
         def release(tx: Transaction) -> None:
             leases.release(tx, self.state.log, self._fence.token)
-            self.records(filtering.NOTICE, object).clear(tx)
+            self.records(NOTICE, object).clear(tx)
             if self._loose_bytes >= _SEAL_AT_CLOSE_BYTES:
-                appending.seal(tx, self.state.log, self.state.sealed)
+                appending.seal(tx, self.codec, self.state.log, self.state.sealed)
 
         self.db.write("release", release, durable=False)
 

@@ -43,7 +43,7 @@ def checkpoints_after(view: View, number: int, until: int = MAX_NUMBER) -> Itera
 
 
 def workspace_of(view: View) -> Workspace:
-    info = catalog.info_of(view.db, view.state.log)
+    info = catalog.info_of(view.db, view.codec, view.state.log)
     if info is None:
         raise SessionNotFound(f"session {view.id!r} has been removed from the store")
     return Workspace([info.directory or "", *info.folders])

@@ -138,7 +138,7 @@ class _Run:
     def __init__(self, store: Store, files: list[Found], progress: OnProgress | None) -> None:
         self._scope, self._files, self._progress = store._scope, files, progress
         self._staging = Staging(store._scope)
-        self._ledger = Records(store._scope.namespace, NAMESPACE_ITSELF, _LEDGER, _Seen)
+        self._ledger = Records(store._scope.codec, NAMESPACE_ITSELF, _LEDGER, _Seen)
         self._done, self._total = 0, sum(file.size for file in files)
         self._own_files = OwnFiles(store)
 

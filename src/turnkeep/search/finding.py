@@ -60,7 +60,7 @@ class Search:
             raise InvalidInput(f"limit must be 0 or more, not {limit!r:.40}")
         if not self._query.terms or self._since >= self._until:
             return []
-        indexing.catch_up_if_possible(self._db, self._namespace)
+        indexing.catch_up_if_possible(self._db, self._scope.codec)
         pool = min(max(RANKED_MATCHES, limit), MAX_NUMBER) if limit else None
         # In this order, a message that another process indexes meanwhile is seen at least once.
         found = {position(one.log, one.document.number): one for one in islice(self._unindexed(), pool)}
@@ -78,9 +78,9 @@ class Search:
                 continue
             if not any(self._readers(pending.log, pending.indexed + 1)):
                 continue
-            log = Log(self._db, self._namespace, pending.log, pending.base)
+            log = Log(self._db, self._scope.codec, pending.log, pending.base)
             if pending.streaming:
-                reply = streams.load(self._db, log.id)[0].message()
+                reply = streams.load(self._db, log.codec, log.id)[0].message()
                 reply.id = message_id(pending.head + 1, "draft")
                 reply.time_ms = reply.time_ms or self._last_written_ms(log.id)
                 yield from self._scanned(log, [Document(pending.head + 1, reply, passages_of(reply, {}))])
@@ -115,7 +115,7 @@ class Search:
             for id, positions in groupby(page, lambda at: at >> NUMBER_BITS):
                 numbers = sorted(at & MAX_NUMBER for at in positions)
                 if id in bases and any(self._readers(id, numbers[0])):
-                    log = Log(self._db, self._namespace, id, bases[id])
+                    log = Log(self._db, self._scope.codec, id, bases[id])
                     yield from self._matching(log, documents(log, [(number, number) for number in numbers]))
 
     def _matching(self, log: Log, found: list[Document]) -> Iterator[_Found]:
@@ -146,7 +146,7 @@ class Search:
 
     def _session(self, log: int) -> SessionInfo | None:
         if log not in self._sessions:
-            info, filters = catalog.info_of(self._db, log), self._filters
+            info, filters = catalog.info_of(self._db, self._scope.codec, log), self._filters
             is_wanted = (
                 info is not None
                 and not info.deleted

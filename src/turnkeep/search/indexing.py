@@ -8,6 +8,7 @@ from typing import NamedTuple
 from turnkeep.model.errors import StorageError
 from turnkeep.search.passages import documents
 from turnkeep.storage import search_index
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Conflict, Database, Transaction
 from turnkeep.storage.log.reading import Log, Span, position
 from turnkeep.storage.search_index import Backlog
@@ -44,11 +45,10 @@ def steps(after: int, last: int) -> Iterator[Span]:
         yield first, min(first + _ENTRIES_A_STEP - 1, last)
 
 
-def catch_up(db: Database, namespace: str) -> None:
-    batch: list[_Step] = []
-    size = 0
+def catch_up(db: Database, codec: Codec) -> None:
+    batch, size, namespace = list[_Step](), 0, codec.namespace
     for pending in backlog(db, namespace):
-        for step in _prepared(db, namespace, pending):
+        for step in _prepared(db, codec, pending):
             batch.append(step)
             size += len(step.rows) + 1
             if size >= _ENTRIES_A_STEP:
@@ -58,24 +58,24 @@ def catch_up(db: Database, namespace: str) -> None:
         _write(db, namespace, batch)
 
 
-def catch_up_if_possible(db: Database, namespace: str) -> None:
+def catch_up_if_possible(db: Database, codec: Codec) -> None:
     if db.settings.read_only:
         return
     try:
-        catch_up(db, namespace)
+        catch_up(db, codec)
     except StorageError as error:
         if error.code not in _CANNOT_WRITE:
             raise
         logging.getLogger("turnkeep").warning("searching without updating the index: %s", error)
 
 
-def _prepared(db: Database, namespace: str, pending: Backlog) -> Iterator[_Step]:
+def _prepared(db: Database, codec: Codec, pending: Backlog) -> Iterator[_Step]:
     if pending.indexed >= pending.head and not (pending.leased or pending.streaming):
         yield _Step(pending, pending.indexed, [])
-    log = Log(db, namespace, pending.log, pending.base)
+    log = Log(db, codec, pending.log, pending.base)
     for first, last in steps(pending.indexed, pending.head):
         found = documents(log, [(first, last)])
-        rows = [(position(log.id, document.number), document.keys(namespace)) for document in found]
+        rows = [(position(log.id, document.number), document.keys(codec.namespace)) for document in found]
         yield _Step(pending._replace(indexed=first - 1), last, rows)
 
 

@@ -76,9 +76,9 @@ class Leasing:
         new.repository = repository.identity_of(new.directory) if new.directory else ""
 
         def insert(tx: Transaction, token: int) -> int:
-            log = catalog.insert(tx, self.scope.namespace, new)
+            log = catalog.insert(tx, self.scope.codec, new)
             if details:
-                catalog.update(tx, self.scope.namespace, log, **details)
+                catalog.update(tx, self.scope.codec, log, **details)
             leases.grant(tx, self._db, log, token)
             return log
 

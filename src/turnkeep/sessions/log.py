@@ -41,7 +41,7 @@ class SessionLog:
         settle: Callable[[], object] = lambda: None,
     ) -> None:
         self.id, self._kind = id, kind_of(name)
-        self._records = SessionRecords(scope.db, scope.namespace, id, self._kind)
+        self._records = SessionRecords(scope.db, scope.codec, id, self._kind)
         self._scope, self._writer, self._settle = scope, writer, settle
         self._is_guest = writer is None
         self._lock = threading.RLock() if writer is None else writer.lock
@@ -155,10 +155,10 @@ class SessionLog:
 
     def _create(self) -> bool:
         """Whether the session is there now, and not in the trash. No lease is taken, not even briefly."""
-        db, namespace = self._scope.db, self._scope.namespace
+        db, codec = self._scope.db, self._scope.codec
         new = catalog.NewSession(id=self.id, directory=checks.normal_directory(os.curdir))
         with suppress(Conflict):  # the write that follows syncs this one too
-            db.write("create", lambda tx: catalog.insert(tx, namespace, new), durable=False)
+            db.write("create", lambda tx: catalog.insert(tx, codec, new), durable=False)
         return self._current() is not None
 
     def __repr__(self) -> str:

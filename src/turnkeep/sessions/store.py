@@ -26,6 +26,7 @@ from turnkeep.state.checks import normal_directory as normal_directory
 from turnkeep.state.entries import checked_key, kind_of
 from turnkeep.storage import catalog, database, record_lookup
 from turnkeep.storage.catalog import NewSession
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Durability
 from turnkeep.storage.migrate import Progress
 from turnkeep.storage.target import Target, open_database
@@ -82,10 +83,9 @@ def open(
         filter = write_filter(redact, redact_secrets)
     settings = database.Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds)
     db = open_database(target, settings, progress)
-    db.filter = filter
     if delta_window is None:
         delta_window = POSTGRES_DELTA_WINDOW if db.is_server else 0
-    scope = Scope(db, namespace, delta_window, keep_reasoning)
+    scope = Scope(db, Codec(namespace, filter), delta_window, keep_reasoning)
     if retention and not read_only:
         from turnkeep.upkeep.pruning import apply_retention
 
@@ -108,7 +108,7 @@ class Store:
     def namespace(self, name: str) -> "Store":
         """A view for one tenant, on the same connections. It sees nothing of another."""
         return Store(
-            self._scope._replace(namespace=catalog.stored_namespace(name)),
+            self._scope._replace(codec=self._scope.codec.of(catalog.stored_namespace(name))),
             self._open_sessions,
             owns_database=False,
         )
@@ -224,7 +224,7 @@ class Store:
         """
         parent = None if parent is None else checked_id(parent, "a session id")
         return record_lookup.of_every_session(
-            self._db, self._scope.namespace, kind_of(name), checked_key(key), parent
+            self._db, self._scope.codec, kind_of(name), checked_key(key), parent
         )
 
     def fork(
@@ -254,7 +254,7 @@ class Store:
             raise InvalidInput(f"limit must be 0 or more, not {limit!r:.40}")
         return catalog.page(
             self._db,
-            self._scope.namespace,
+            self._scope.codec,
             limit=limit,
             after=after.cursor if isinstance(after, SessionInfo) else after,
             subagents=subagents,

@@ -104,14 +104,14 @@ def update(view: View, given: Update) -> SessionInfo:
             raise InvalidInput("title_source says where a title came from; give the title with it")
 
     def work(tx: Transaction) -> SessionInfo:
-        catalog.update(tx, view.scope.namespace, view.state.log, **changes)
+        catalog.update(tx, view.codec, view.state.log, **changes)
         return info(view, tx)
 
     return view.write("update", work)
 
 
 def info(view: View, source: Source) -> SessionInfo:
-    found = catalog.info_of(source, view.state.log)
+    found = catalog.info_of(source, view.codec, view.state.log)
     if found is None:
         raise SessionNotFound(f"session {view.id!r} has been removed from the store")
     return found

@@ -55,7 +55,7 @@ class Entries:
     def names(self) -> list[str]:
         """The names that have entries."""
         view = self._view
-        kinds = records.kinds(view.db, view.scope.namespace, view.state.log, ENTRY)
+        kinds = records.kinds(view.db, view.codec, view.state.log, ENTRY)
         return [kind.removeprefix(ENTRY) for kind in kinds]
 
     def put(self, name: str, key: str, value: object) -> None:

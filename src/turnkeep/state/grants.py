@@ -11,7 +11,7 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
 from turnkeep.state import checks, details, hosts
 from turnkeep.state.checks import Directory
-from turnkeep.storage import codec
+from turnkeep.storage.codec import Codec, fingerprint
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.records import Records
 
@@ -32,16 +32,16 @@ class Grant(Struct, frozen=True):
     active: bool = True
 
 
-def store_grants(tx: Transaction, namespace: str, log: int, grants: Iterable[Grant]) -> None:
+def store_grants(tx: Transaction, codec: Codec, log: int, grants: Iterable[Grant]) -> None:
     """Write grants as they are, active or not."""
     for grant in grants:
-        Records(namespace, log, GRANT, Grant).put(tx, _key(grant), grant)
+        Records(codec, log, GRANT, Grant).put(tx, _key(grant), grant)
 
 
 def _key(grant: Grant) -> str:
     if grant.kind == "temp_directory":  # a session has one
         return grant.kind
-    return f"{grant.kind}:{codec.digest_of(codec.pack(grant.target)).hex()[:32]}"
+    return f"{grant.kind}:{fingerprint(grant.target).hex()[:32]}"
 
 
 class Grants:

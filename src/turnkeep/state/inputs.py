@@ -16,7 +16,8 @@ from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import Message, Part
 from turnkeep.state import checks
 from turnkeep.state.shared_context import SharedContexts
-from turnkeep.storage import catalog, codec
+from turnkeep.storage import catalog
+from turnkeep.storage.codec import Damaged, fingerprint
 from turnkeep.storage.database import Source, Transaction
 
 Delivery = Literal["now", "steer", "queue"]
@@ -77,7 +78,7 @@ class Inputs:
         if delivery is not None:
             _delivery(delivery)
 
-        def report(id: str, error: codec.Damaged) -> None:
+        def report(id: str, error: Damaged) -> None:
             self._view.report([Damage(0, 0, f"the pending input {id!r}: {error.reason}")])
 
         found = self._pending.items(self._view.db, report)
@@ -94,7 +95,7 @@ class Inputs:
         """Store an input, text or parts, at the end of the queue. The same one again changes nothing."""
         key = catalog.new_id() if id is None else checked_id(id, "an input's id")
         prompt = _prompt(text)
-        new = _Stored(prompt, _delivery(delivery), codec.digest_of(codec.pack(prompt))[:8], now_ms())
+        new = _Stored(prompt, _delivery(delivery), fingerprint(prompt)[:8], now_ms())
 
         def work(tx: Transaction) -> Input:
             if known := self._find(tx, key):
@@ -163,7 +164,7 @@ class Inputs:
 
         def settle(tx: Transaction) -> None:
             # Compared as bytes, because NaN equals nothing.
-            if codec.pack(self._pending.get(tx, id)) != codec.pack(seen):
+            if fingerprint(self._pending.get(tx, id)) != fingerprint(seen):
                 raise _ChangedMeanwhile
             self._close(tx, id, replace(seen, status="promoted", message_id=prompt.id))
 

@@ -14,6 +14,7 @@ from turnkeep.model.messages import File
 from turnkeep.state import checks
 from turnkeep.state.checks import Directory
 from turnkeep.storage import catalog
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.records import NAMESPACE_ITSELF, Range, Records
 
@@ -57,12 +58,12 @@ class PromptHistory:
         checks.count(keep, "keep", 1)
         place = checks.normal_directory(directory)
         if text.strip() or files:
-            self._scope.db.write("prompt", lambda tx: _append(tx, self._scope.namespace, place, [new], keep))
+            self._scope.db.write("prompt", lambda tx: _append(tx, self._scope.codec, place, [new], keep))
 
     def recent(self, limit: int | None = None, *, directory: Directory = os.curdir) -> list[PastPrompt]:
         """Newest first."""
         newest = Range(limit=None if limit is None else checks.count(limit, "limit"), reverse=True)
-        records = _records(self._scope.namespace, checks.normal_directory(directory))
+        records = _records(self._scope.codec, checks.normal_directory(directory))
         return [
             PastPrompt(
                 text=stored.text,
@@ -74,23 +75,23 @@ class PromptHistory:
         ]
 
     def clear(self, *, directory: Directory = os.curdir) -> None:
-        records = _records(self._scope.namespace, checks.normal_directory(directory))
+        records = _records(self._scope.codec, checks.normal_directory(directory))
         self._scope.db.write("prompt", records.clear)
 
 
-def move(tx: Transaction, namespace: str, old: str, new: str) -> None:
+def move(tx: Transaction, codec: Codec, old: str, new: str) -> None:
     """Merge one project's prompts into another's."""
-    _take_turn(tx, namespace)
-    both = [_records(namespace, old), _records(namespace, new)]
+    _take_turn(tx, codec)
+    both = [_records(codec, old), _records(codec, new)]
     merged = [stored for records in both for _, stored in records.scan(tx, Range())]
     for records in both:
         records.clear(tx)
-    _append(tx, namespace, new, sorted(merged, key=lambda stored: stored.time_ms), len(merged))
+    _append(tx, codec, new, sorted(merged, key=lambda stored: stored.time_ms), len(merged))
 
 
-def _append(tx: Transaction, namespace: str, directory: str, prompts: list[_Stored], keep: int) -> None:
-    _take_turn(tx, namespace)
-    records = _records(namespace, directory)
+def _append(tx: Transaction, codec: Codec, directory: str, prompts: list[_Stored], keep: int) -> None:
+    _take_turn(tx, codec)
+    records = _records(codec, directory)
     newest = records.scan(tx, Range(limit=1, reverse=True))
     number, last = (int(newest[0][0]), newest[0][1]) if newest else (0, None)
     for prompt in prompts:
@@ -101,12 +102,12 @@ def _append(tx: Transaction, namespace: str, directory: str, prompts: list[_Stor
         records.delete(tx, key)
 
 
-def _take_turn(tx: Transaction, namespace: str) -> None:
-    Records(namespace, NAMESPACE_ITSELF, "prompt_lock", object).count(tx, "")
+def _take_turn(tx: Transaction, codec: Codec) -> None:
+    Records(codec, NAMESPACE_ITSELF, "prompt_lock", object).count(tx, "")
 
 
-def _records(namespace: str, directory: str) -> Records[_Stored]:
-    return Records(namespace, NAMESPACE_ITSELF, PROMPT + directory, _Stored)
+def _records(codec: Codec, directory: str) -> Records[_Stored]:
+    return Records(codec, NAMESPACE_ITSELF, PROMPT + directory, _Stored)
 
 
 def _key(number: int) -> str:

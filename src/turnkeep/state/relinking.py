@@ -24,11 +24,11 @@ def relink(scope: Scope, old: Directory, new: Directory) -> int:
         return os.path.normpath(os.path.join(target, os.path.relpath(path, source)))
 
     def work(tx: Transaction) -> int:
-        count = directories.relink(tx, scope.namespace, moved)
+        count = directories.relink(tx, scope.codec, moved)
         for prefix, move in ((settings.SETTING, settings.move), (prompt_history.PROMPT, prompt_history.move)):
-            for kind in records.kinds(tx, scope.namespace, records.NAMESPACE_ITSELF, prefix):
+            for kind in records.kinds(tx, scope.codec, records.NAMESPACE_ITSELF, prefix):
                 if destination := moved(path := kind.removeprefix(prefix)):
-                    move(tx, scope.namespace, path, destination)
+                    move(tx, scope.codec, path, destination)
         return count
 
     return scope.db.write("relink", work)
@@ -36,7 +36,7 @@ def relink(scope: Scope, old: Directory, new: Directory) -> int:
 
 def related(scope: Scope, directory: Directory) -> dict[str, int]:
     here = checks.normal_directory(directory)
-    found = directories.of_repository(scope.db, scope.namespace, repository.identity_of(here))
+    found = directories.of_repository(scope.db, scope.codec, repository.identity_of(here))
     return {path: count for path, count in found.items() if path != here}
 
 

@@ -6,6 +6,7 @@ from turnkeep.engine.view import Scope
 from turnkeep.model.limits import checked_id
 from turnkeep.state import checks
 from turnkeep.state.checks import Directory
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 
@@ -39,14 +40,12 @@ class Settings:
         self._scope.db.write("setting", lambda tx: records.put_or_delete(tx, key, stored))
 
     def _records(self, directory: Directory | None) -> Records[Any]:
-        return _records(
-            self._scope.namespace, "" if directory is None else checks.normal_directory(directory)
-        )
+        return _records(self._scope.codec, "" if directory is None else checks.normal_directory(directory))
 
 
-def move(tx: Transaction, namespace: str, old: str, new: str) -> None:
+def move(tx: Transaction, codec: Codec, old: str, new: str) -> None:
     """Give one project's settings to another. One that the other has already stays where it is."""
-    source, target = _records(namespace, old), _records(namespace, new)
+    source, target = _records(codec, old), _records(codec, new)
     taken = dict(target.items(tx))
     for key, value in source.items(tx):
         if key not in taken:
@@ -54,5 +53,5 @@ def move(tx: Transaction, namespace: str, old: str, new: str) -> None:
             source.delete(tx, key)
 
 
-def _records(namespace: str, directory: str) -> Records[Any]:
-    return Records(namespace, NAMESPACE_ITSELF, SETTING + directory, object)
+def _records(codec: Codec, directory: str) -> Records[Any]:
+    return Records(codec, NAMESPACE_ITSELF, SETTING + directory, object)

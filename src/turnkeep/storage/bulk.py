@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from turnkeep.model.messages import Usage
-from turnkeep.storage import changes, codec, filtering
+from turnkeep.storage import changes
+from turnkeep.storage.codec import NOTICE, Codec, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
+from turnkeep.storage.log import rewriting
+from turnkeep.storage.records import StoredRecord
 
 T = TypeVar("T")
 
@@ -18,34 +21,32 @@ DESCRIPTIVE_COLUMNS = {
 }
 
 
-def description_of(source: Source, log: int) -> dict[str, Any]:
+def description_of(source: Source, codec: Codec, log: int) -> dict[str, Any]:
     # A session that is at the top of the lists already has its latest time in `appended_at`.
     columns = ", ".join(DESCRIPTIVE_COLUMNS).replace("updated_at", "greatest(updated_at, appended_at)")
     [row] = source.query(f"SELECT {columns} FROM sessions WHERE log = ?", log)
     return {
-        name: codec.from_column(value) if kind is str else int(value)
+        name: from_column(value) if kind is str else int(value)
         for (name, kind), value in zip(DESCRIPTIVE_COLUMNS.items(), row, strict=True)
     }
 
 
-def describe(tx: Transaction, namespace: str, log: int, columns: Mapping[str, Any]) -> None:
+def describe(tx: Transaction, codec: Codec, log: int, columns: Mapping[str, Any]) -> None:
     """Set descriptive columns. The update time never goes backwards."""
     names = [name for name in DESCRIPTIVE_COLUMNS if name in columns]
     if "title" in columns:
-        columns = {**columns, "title": filtering.filtered(tx, columns["title"])}
+        columns = {**columns, "title": codec.filtered(columns["title"])}
     if names:
         settings = [
             f"{name} = greatest({name}, ?)" if name == "updated_at" else f"{name} = ?" for name in names
         ]
-        values = [
-            codec.to_column(value) if isinstance(value := columns[name], str) else value for name in names
-        ]
+        values = [to_column(value) if isinstance(value := columns[name], str) else value for name in names]
         tx.run(f"UPDATE sessions SET {', '.join(settings)} WHERE log = ?", *values, log)
-        changes.announce(tx, namespace)
+        changes.announce(tx, codec.namespace)
 
 
 def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:
-    wanted = list({codec.to_column(id) for id in ids})
+    wanted = list({to_column(id) for id in ids})
     for batch in batched(wanted):
         sql = f"SELECT count(*) FROM sessions WHERE namespace = ? AND id IN ({placeholders(batch)})"
         if source.query(sql, namespace, *batch)[0][0] < len(batch):
@@ -86,23 +87,21 @@ def delete_usage(tx: Transaction, log: int, key: str) -> None:
     tx.run("DELETE FROM usage WHERE log = ? AND key BETWEEN ? AND ?", log, key, f"{key}-~")
 
 
-def records_by_kind(source: Source, namespace: str, kind: str, type: type[T]) -> Iterator[T]:
+def records_by_kind(source: Source, codec: Codec, kind: str, type: type[T]) -> Iterator[T]:
     """The values of that kind in all sessions."""
     sql = (
-        "SELECT data FROM sessions JOIN records ON records.log = sessions.log"
-        " AND records.namespace = sessions.namespace AND records.kind = ? WHERE sessions.namespace = ?"
+        "SELECT records.log, records.kind, key, rank, data FROM sessions JOIN records"
+        " ON records.log = sessions.log AND records.namespace = sessions.namespace AND records.kind = ?"
+        " WHERE sessions.namespace = ?"
     )
-    return (codec.unpack(data, type) for (data,) in source.query(sql, kind, namespace))
+    return (StoredRecord(*row).value(codec, type) for row in source.query(sql, kind, codec.namespace))
 
 
-def records_of(source: Source, namespace: str, log: int) -> list[tuple[str, str, int, Any]]:
+def records_of(source: Source, codec: Codec, log: int) -> list[tuple[str, str, int, Any]]:
     """The kind, key, rank and value of every record of a session, whatever its type."""
-    rows = source.query(
-        "SELECT kind, key, rank, data FROM records WHERE log = ? AND namespace = ?", log, namespace
-    )
     found = [
-        (codec.from_column(kind), codec.from_column(key), int(rank), codec.unpack(data, object))
-        for kind, key, rank, data in rows
-        if kind != filtering.NOTICE
+        (from_column(one.kind), from_column(one.key), int(one.rank), one.value(codec, object))
+        for one in rewriting.records(source, codec.namespace, log)
+        if one.kind != NOTICE
     ]
     return sorted(found, key=lambda record: (record[0], record[2], record[1]))

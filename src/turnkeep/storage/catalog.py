@@ -11,9 +11,8 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
 from turnkeep.storage import changes, details, records
-from turnkeep.storage.codec import Damaged, from_column, to_column
+from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
-from turnkeep.storage.filtering import filtered
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS
 
 ID_LENGTH = 24
@@ -72,7 +71,7 @@ _TOUCH = "listed = 1, updated_at = greatest(updated_at, now_us())"
 _INFO = (
     "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, channel,"
     " workspace, trace, created_at, updated_at, greatest(updated_at, appended_at), pinned, archived_at,"
-    " deleted_at, namespace FROM sessions"
+    " deleted_at FROM sessions"
 )
 
 
@@ -103,24 +102,24 @@ class Inheritance(NamedTuple):
     last_jump: int = 0
 
 
-def insert(tx: Transaction, namespace: str, new: NewSession, inherited: Inheritance | None = None) -> int:
+def insert(tx: Transaction, codec: Codec, new: NewSession, inherited: Inheritance | None = None) -> int:
     """Add a session and its log, and return the log's id. Fails with `Conflict` if the id is taken."""
     parent_log, base, context_start, last_jump = inherited or Inheritance()
     sql = "INSERT INTO logs (uid, namespace, parent, base) VALUES (?, ?, ?, ?) RETURNING log, now_us()"
-    [(log, now)] = tx.query(sql, os.urandom(16), namespace, parent_log, base)
+    [(log, now)] = tx.query(sql, os.urandom(16), codec.namespace, parent_log, base)
     values: dict[str, Any] = {
         name: to_column(value) if isinstance(value, str) else value
         for name, value in msgspec.structs.asdict(new).items()
     }
-    values["title"] = to_column(filtered(tx, new.title))
+    values["title"] = to_column(codec.filtered(new.title))
     values["created_at"], values["updated_at"] = new.created_at or now, new.updated_at or now
-    values.update(log=log, namespace=namespace, base=base, head=base, sealed=base)
+    values.update(log=log, namespace=codec.namespace, base=base, head=base, sealed=base)
     values.update(context_start=context_start, last_jump=last_jump)
     columns, marks = ", ".join(values), placeholders(list(values))
     tx.require(f"INSERT INTO sessions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values.values())
     to_be_indexed(tx, log)
     if new.updated_at:  # it may sort too low for `changes.version` to notice
-        changes.announce(tx, namespace)
+        changes.announce(tx, codec.namespace)
     return int(log)
 
 
@@ -137,7 +136,7 @@ def lock(tx: Transaction, log: int) -> None:
 
 def update(
     tx: Transaction,
-    namespace: str,
+    codec: Codec,
     log: int,
     *,
     title: str | None = None,
@@ -152,7 +151,7 @@ def update(
     if title is not None:
         guard = "" if title_source == "user" else " AND title_source <> 'user'"
         sql = f"UPDATE sessions SET title = ?, title_source = ? WHERE log = ?{guard}"
-        tx.run(sql, to_column(filtered(tx, title)), title_source if title else "", log)
+        tx.run(sql, to_column(codec.filtered(title)), title_source if title else "", log)
     if archived:
         tx.run("UPDATE sessions SET archived_at = now_us() WHERE log = ? AND archived_at = 0", log)
     elif archived is not None:
@@ -162,21 +161,21 @@ def update(
     if columns:
         assignments = ", ".join(f"{name} = ?" for name in columns)
         tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *map(_value, columns.values()), log)
-    details.write(tx, namespace, log, summary, folders, metadata)
-    changes.announce(tx, namespace)
+    details.write(tx, codec, log, summary, folders, metadata)
+    changes.announce(tx, codec.namespace)
 
 
-def name_after_prompt(tx: Transaction, log: int, title: str) -> None:
+def name_after_prompt(tx: Transaction, codec: Codec, log: int, title: str) -> None:
     sql = "UPDATE sessions SET title = ?, title_source = 'prompt' WHERE log = ? AND title_source = ''"
     tx.run(sql, to_column(title), log)
 
 
-def inherit(tx: Transaction, source: int, log: int, *kinds: str) -> None:
+def inherit(tx: Transaction, codec: Codec, source: int, log: int, *kinds: str) -> None:
     """Give a new fork the labels, folders and metadata of its source, and its records of these kinds."""
     columns = "channel, workspace, trace, repository, has_details"
     sql = f"UPDATE sessions SET ({columns}) = (SELECT {columns} FROM sessions WHERE log = ?) WHERE log = ?"
     tx.run(sql, source, log)
-    records.copy(tx, source, log, details.FOLDER, details.METADATA, *kinds)
+    records.copy(tx, codec, source, log, details.FOLDER, details.METADATA, *kinds)
 
 
 def count_inputs(tx: Transaction, log: int, change: int) -> None:
@@ -218,9 +217,9 @@ def uid_of(source: Source, log: int) -> bytes:
     return bytes(source.query("SELECT uid FROM logs WHERE log = ?", log)[0][0])
 
 
-def info_of(source: Source, log: int) -> SessionInfo | None:
+def info_of(source: Source, codec: Codec, log: int) -> SessionInfo | None:
     rows = source.query(f"{_INFO} WHERE log = ?", log)
-    return _infos(source, rows)[0] if rows else None
+    return _infos(source, codec, rows)[0] if rows else None
 
 
 def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -> list[str]:
@@ -231,7 +230,7 @@ def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -
 
 def page(
     source: Source,
-    namespace: str,
+    codec: Codec,
     *,
     limit: int | None,
     after: str | None = None,
@@ -244,7 +243,7 @@ def page(
 ) -> list[SessionInfo]:
     """Sessions with content, newest first. `equal_to` filters on columns; None matches everything."""
     clauses: list[str] = ["namespace = ?", "listed = 1"]
-    params: list[Any] = [namespace]
+    params: list[Any] = [codec.namespace]
     for column, value in equal_to.items():
         if value is not None:
             clauses.append(f"{column} = ?")
@@ -267,7 +266,7 @@ def page(
         clauses.append(f"({time}, log) < (?, ?)")
         params += _parse_cursor(after)
     sql = f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY {time} DESC, log DESC LIMIT ?"
-    return _infos(source, source.query(sql, *params, min(limit or MAX_NUMBER, MAX_NUMBER)))
+    return _infos(source, codec, source.query(sql, *params, min(limit or MAX_NUMBER, MAX_NUMBER)))
 
 
 def _parse_cursor(cursor: str) -> list[int]:
@@ -286,13 +285,13 @@ def time_of(microseconds: int) -> datetime:
         raise Damaged("a time is out of range") from error
 
 
-def _infos(source: Source, rows: list[Row]) -> list[SessionInfo]:
-    found = details.read(source, rows[0][-1], [row[0] for row in rows if row[1]]) if rows else {}
+def _infos(source: Source, codec: Codec, rows: list[Row]) -> list[SessionInfo]:
+    found = details.read(source, codec, [row[0] for row in rows if row[1]])
     return [_info(row, found.get(row[0], {})) for row in rows]
 
 
 def _info(row: Row, more: dict[str, Any]) -> SessionInfo:
-    log, _, *texts, created_at, sorted_at, updated_at, pinned, archived_at, deleted_at, _ = row
+    log, _, *texts, created_at, sorted_at, updated_at, pinned, archived_at, deleted_at = row
     id, title, title_source, directory, kind, parent, forked_from, *labels = map(from_column, texts)
     channel, workspace, trace = labels
     return SessionInfo(

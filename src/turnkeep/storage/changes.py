@@ -2,7 +2,7 @@
 
 import hashlib
 
-from turnkeep.storage import codec
+from turnkeep.storage.codec import pack
 from turnkeep.storage.database import Source, Transaction
 from turnkeep.storage.records import NAMESPACE_ITSELF
 
@@ -17,7 +17,7 @@ def announce(tx: Transaction, namespace: str) -> None:
     tx.run(
         "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, own_slot(), 1, ?)"
         " ON CONFLICT (log, namespace, kind, key) DO UPDATE SET rank = records.rank + 1",
-        *(NAMESPACE_ITSELF, namespace, _COUNTER, codec.pack(None)),
+        *(NAMESPACE_ITSELF, namespace, _COUNTER, pack(None)),
     )
 
 

@@ -8,7 +8,7 @@ import hashlib
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import zstandard
@@ -36,6 +36,8 @@ _MAIN_FIELD: dict[type, str] = {
     ToolResult: "content",
 }
 MISSING_TEXT = "[This content is missing from the store.]"
+# The kind of record by which a redaction tells a live writer what to leave out.
+NOTICE = "redaction"
 
 
 class Damaged(StorageError):
@@ -59,6 +61,33 @@ class Escaped(msgspec.Struct, tag=127, array_like=True, gc=False):
 class Encoded(NamedTuple):
     payload: bytes
     blobs: dict[bytes, bytes]
+
+
+class Filter(Protocol):
+    def entry(self, entry: Entry) -> Entry: ...
+
+    def stored(self, value: Any) -> Any: ...
+
+
+class Codec:
+    """All content passes through its namespace's codec on its way to a row. This one has no keys."""
+
+    def __init__(self, namespace: str, filter: Filter | None = None) -> None:
+        self.namespace, self.filter = namespace, filter
+
+    def of(self, namespace: str) -> "Codec":
+        """A new codec like this one."""
+        return Codec(namespace, self.filter)
+
+    def filtered(self, value: T) -> T:
+        return self.filter.stored(value) if self.filter else value
+
+    def encrypt(self, framed: bytes, log: int, *place: str | int | bytes) -> bytes:
+        """What to store at that place among the log's rows."""
+        return framed
+
+    def decrypt(self, data: bytes, log: int, *place: str | int | bytes) -> bytes:
+        return data
 
 
 _encode = Encoder().encode
@@ -203,6 +232,10 @@ def _decode_or_damage(payload: bytes) -> Entry | Escaped | Damaged:
 
 def digest_of(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
+
+
+def fingerprint(value: Any) -> bytes:
+    return digest_of(pack(value))
 
 
 def to_column(text: str) -> str:

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from turnkeep.storage import faults, filtering
+from turnkeep.storage import faults
 from turnkeep.storage.failures import failure, from_os_error
 
 T = TypeVar("T")
@@ -120,7 +120,6 @@ class Database(Source, ABC):
         self.label = label  # safe to show: it never holds a password
         self.settings = settings
         self.closed = False
-        self.filter: filtering.Filter | None = None
 
     @abstractmethod
     def query(self, sql: str, *params: Any) -> list[Row]:
@@ -139,7 +138,6 @@ class Database(Source, ABC):
         """
         if self.settings.read_only:
             raise failure("read_only", self.label, "this store was opened read-only")
-        work = filtering.with_filter(work, self.filter)
         try:
             if faults.active:
                 faults.check(f"db.{name}.begin", self.label)

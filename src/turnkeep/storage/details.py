@@ -6,9 +6,9 @@ It is kept in records, because every append rewrites the session's own row.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from turnkeep.storage import codec
+from turnkeep.storage.codec import Codec, Damaged, from_column, pack, to_column
 from turnkeep.storage.database import Source, Transaction, batched, placeholders
-from turnkeep.storage.records import Records
+from turnkeep.storage.records import Records, StoredRecord
 
 SUMMARY, FOLDER, METADATA = "summary", "folder", "metadata"
 _HAS = (
@@ -19,21 +19,21 @@ _HAS = (
 
 def write(
     tx: Transaction,
-    namespace: str,
+    codec: Codec,
     log: int,
     summary: str | None,
     folders: Sequence[str] | None,
     metadata: Mapping[str, Any] | None,
 ) -> None:
     if summary is not None:
-        Records(namespace, log, SUMMARY, object).put_or_delete(tx, "", summary or None)
+        Records(codec, log, SUMMARY, object).put_or_delete(tx, "", summary or None)
     if folders is not None:
-        records = Records(namespace, log, FOLDER, str)
+        records = Records(codec, log, FOLDER, str)
         records.clear(tx)
         for rank, folder in enumerate(folders):
             records.put(tx, str(rank), folder, rank)
     for key, value in (metadata or {}).items():
-        Records(namespace, log, METADATA, object).put_or_delete(tx, key, _sorted(value))
+        Records(codec, log, METADATA, object).put_or_delete(tx, key, _sorted(value))
 
 
 def _sorted(value: Any) -> Any:
@@ -43,19 +43,19 @@ def _sorted(value: Any) -> Any:
     return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
-def read(source: Source, namespace: str, logs: Sequence[int]) -> dict[int, dict[str, Any]]:
+def read(source: Source, codec: Codec, logs: Sequence[int]) -> dict[int, dict[str, Any]]:
     """For each log, the fields of `SessionInfo` that are kept here."""
     found: dict[int, dict[str, Any]] = {log: {"folders": [], "metadata": {}} for log in logs}
     for batch in batched(logs):
         rows = source.query(
             f"SELECT log, kind, key, data FROM records WHERE log IN ({placeholders(batch)})"
             " AND namespace = ? AND kind IN (?, ?, ?) ORDER BY rank, key",
-            *(*batch, namespace, SUMMARY, FOLDER, METADATA),
+            *(*batch, codec.namespace, SUMMARY, FOLDER, METADATA),
         )
         for log, kind, key, data in rows:
             try:
-                value = codec.unpack(data, object)
-            except codec.Damaged as error:  # one record must not take the whole list with it
+                value = StoredRecord(log, kind, key, 0, data).value(codec, object)
+            except Damaged as error:  # one record must not take the whole list with it
                 import logging
 
                 logging.getLogger("turnkeep").warning("a session's %s is left out: %s", kind, error)
@@ -65,7 +65,7 @@ def read(source: Source, namespace: str, logs: Sequence[int]) -> dict[int, dict[
             elif kind == FOLDER:
                 found[log]["folders"].append(value)
             else:
-                found[log]["metadata"][codec.from_column(key)] = value
+                found[log]["metadata"][from_column(key)] = value
     return found
 
 
@@ -73,10 +73,10 @@ def conditions(folder: str | None, metadata: Mapping[str, Any] | None) -> Iterat
     """Clauses on the sessions table, each with its parameters."""
     if folder is not None:
         has_folder = _HAS.format("data = ?")
-        yield f"(directory = ? OR {has_folder})", [codec.to_column(folder), FOLDER, codec.pack(folder)]
+        yield f"(directory = ? OR {has_folder})", [to_column(folder), FOLDER, pack(folder)]
     for key, value in (metadata or {}).items():
         if value is None:
-            yield f"NOT ({_HAS.format('key = ?')})", [METADATA, codec.to_column(key)]
+            yield f"NOT ({_HAS.format('key = ?')})", [METADATA, to_column(key)]
         else:
-            data = codec.pack(_sorted(value))
-            yield _HAS.format("key = ? AND data = ?"), [METADATA, codec.to_column(key), data]
+            data = pack(_sorted(value))
+            yield _HAS.format("key = ? AND data = ?"), [METADATA, to_column(key), data]

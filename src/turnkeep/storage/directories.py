@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from turnkeep.storage import changes, codec
-from turnkeep.storage.codec import from_column, to_column
+from turnkeep.storage import changes
+from turnkeep.storage.codec import Codec, from_column, pack, to_column
 from turnkeep.storage.database import Source, Transaction
 from turnkeep.storage.details import FOLDER
+from turnkeep.storage.records import StoredRecord
 
 
-def of_repository(source: Source, namespace: str, identity: str) -> dict[str, int]:
+def of_repository(source: Source, codec: Codec, identity: str) -> dict[str, int]:
     """How many listed sessions each directory has that shares a half of this identity, most first."""
     remote, _, birth = identity.partition(":")
     if not (remote or birth):
@@ -18,17 +19,17 @@ def of_repository(source: Source, namespace: str, identity: str) -> dict[str, in
         "SELECT directory || '', count(*) FROM sessions WHERE namespace = ?"
         " AND (repository LIKE ? OR repository LIKE ?) AND listed = 1 AND parent_id = ''"
         " AND deleted_at = 0 AND archived_at = 0 GROUP BY 1 ORDER BY 2 DESC, 1",
-        *(namespace, f"{remote or '-'}:%", f"%:{birth or '-'}"),
+        *(codec.namespace, f"{remote or '-'}:%", f"%:{birth or '-'}"),
     )
     return {from_column(directory): count for directory, count in rows}
 
 
-def relink(tx: Transaction, namespace: str, moved: Callable[[str], str | None]) -> int:
+def relink(tx: Transaction, codec: Codec, moved: Callable[[str], str | None]) -> int:
     """Give each directory and folder the path that `moved` returns for it. Returns the number of sessions.
 
     Each write names the old value and sets nothing else, so it cannot undo what another process did.
     """
-    logs: set[int] = set()
+    namespace, logs = codec.namespace, set[int]()
     # Parents first, or a folder that moves up would take along the subfolder that has just got its name.
     in_use = tx.query("SELECT DISTINCT directory FROM sessions WHERE namespace = ? ORDER BY 1", namespace)
     for (old,) in in_use:
@@ -42,11 +43,11 @@ def relink(tx: Transaction, namespace: str, moved: Callable[[str], str | None]) 
         *(FOLDER, namespace),
     )
     for log, key, data in folders:
-        if (new := moved(codec.unpack(data, str))) is not None:
+        if (new := moved(StoredRecord(log, FOLDER, key, 0, data).value(codec, str))) is not None:
             tx.run(
                 "UPDATE records SET data = ?"
                 " WHERE log = ? AND namespace = ? AND kind = ? AND key = ? AND data = ?",
-                *(codec.pack(new), log, namespace, FOLDER, key, data),
+                *(codec.encrypt(pack(new), log, FOLDER, key), log, namespace, FOLDER, key, data),
             )
             logs.add(log)
     if logs:

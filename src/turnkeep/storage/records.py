@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from turnkeep.storage import codec
+from turnkeep.storage.codec import Codec, Damaged, from_column, pack, to_column, unpack
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
-from turnkeep.storage.filtering import filtered
 
 T = TypeVar("T")
 
@@ -23,29 +22,47 @@ class Range(NamedTuple):
     reverse: bool = False
 
 
+class StoredRecord(NamedTuple):
+    """A row of `records`, with its text as the columns hold it."""
+
+    log: int
+    kind: str
+    key: str
+    rank: int
+    data: bytes
+
+    def value(self, codec: Codec, type: type[T]) -> T:
+        return unpack(codec.decrypt(self.data, self.log, self.kind, self.key), type)
+
+
 class Records(Generic[T]):
     """The records of one kind and one owner, ordered by rank and then key."""
 
-    def __init__(self, namespace: str, log: int, kind: str, type: type[T]) -> None:
-        self._owner = (log, namespace, codec.to_column(kind))
-        self._type = type
+    def __init__(self, codec: Codec, log: int, kind: str, type: type[T]) -> None:
+        self._codec, self._log, self._kind, self._type = codec, log, to_column(kind), type
+        self._owner = (log, codec.namespace, self._kind)
+
+    def _read(self, key: str, data: bytes) -> tuple[str, T]:
+        return from_column(key), StoredRecord(self._log, self._kind, key, 0, data).value(
+            self._codec, self._type
+        )
 
     def get(self, source: Source, key: str = "") -> T | None:
         rows = source.query(
-            f"SELECT data FROM records {_WHERE} AND key = ?", *self._owner, codec.to_column(key)
+            f"SELECT key, data FROM records {_WHERE} AND key = ?", *self._owner, to_column(key)
         )
-        return codec.unpack(rows[0][0], self._type) if rows else None
+        return self._read(*rows[0])[1] if rows else None
 
     def items(
-        self, source: Source, on_damage: Callable[[str, codec.Damaged], None] | None = None
+        self, source: Source, on_damage: Callable[[str, Damaged], None] | None = None
     ) -> list[tuple[str, T]]:
         """With `on_damage`, a damaged record is handed to it with its key, and passed over."""
         rows = source.query(f"SELECT key, data FROM records {_WHERE} ORDER BY rank, key", *self._owner)
         found = []
         for key, data in rows:
             try:
-                found.append((codec.from_column(key), codec.unpack(data, self._type)))
-            except codec.Damaged as error:
+                found.append(self._read(key, data))
+            except Damaged as error:
                 if on_damage is None:
                     raise
                 on_damage(key, error)
@@ -53,11 +70,10 @@ class Records(Generic[T]):
 
     def scan(self, source: Source, keys: Range) -> list[tuple[str, T]]:
         """In the order of the keys alone, which the index gives."""
-        rows = self._select(source, "key, data", keys)
-        return [(codec.from_column(key), codec.unpack(data, self._type)) for key, data in rows]
+        return [self._read(*row) for row in self._select(source, "key, data", keys)]
 
     def keys(self, source: Source, keys: Range) -> list[str]:
-        return [codec.from_column(key) for (key,) in self._select(source, "key", keys)]
+        return [from_column(key) for (key,) in self._select(source, "key", keys)]
 
     def _select(self, source: Source, columns: str, keys: Range) -> list[Row]:
         # One bound on each side, or the planner may walk the index from the looser one.
@@ -75,26 +91,25 @@ class Records(Generic[T]):
 
     def ranks(self, source: Source) -> dict[str, int]:
         rows = source.query(f"SELECT key, rank FROM records {_WHERE}", *self._owner)
-        return {codec.from_column(key): rank for key, rank in rows}
+        return {from_column(key): rank for key, rank in rows}
 
     def count(self, tx: Transaction, key: str, amount: int = 1) -> None:
         """Add to a record's rank. Its row stays locked until the transaction ends."""
-        tx.run(
-            "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (log, namespace, kind, key) DO UPDATE SET rank = records.rank + excluded.rank",
-            *(*self._owner, codec.to_column(key), amount, codec.pack(None)),
-        )
+        self._upsert(tx, key, None, amount, "rank = records.rank + excluded.rank")
 
     def put(self, tx: Transaction, key: str, value: T, rank: int = 0) -> None:
+        self._upsert(tx, key, self._codec.filtered(value), rank, "rank = excluded.rank, data = excluded.data")
+
+    def _upsert(self, tx: Transaction, key: str, value: T | None, rank: int, update: str) -> None:
+        key = to_column(key)
         tx.run(
             "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (log, namespace, kind, key)"
-            " DO UPDATE SET rank = excluded.rank, data = excluded.data",
-            *(*self._owner, codec.to_column(key), rank, codec.pack(filtered(tx, value))),
+            f" ON CONFLICT (log, namespace, kind, key) DO UPDATE SET {update}",
+            *(*self._owner, key, rank, self._codec.encrypt(pack(value), self._log, self._kind, key)),
         )
 
     def delete(self, tx: Transaction, key: str = "") -> None:
-        tx.run(f"DELETE FROM records {_WHERE} AND key = ?", *self._owner, codec.to_column(key))
+        tx.run(f"DELETE FROM records {_WHERE} AND key = ?", *self._owner, to_column(key))
 
     def put_or_delete(self, tx: Transaction, key: str, value: T | None) -> None:
         if value is None:
@@ -106,17 +121,17 @@ class Records(Generic[T]):
         tx.run(f"DELETE FROM records {_WHERE}", *self._owner)
 
 
-def kinds(source: Source, namespace: str, log: int, prefix: str) -> list[str]:
+def kinds(source: Source, codec: Codec, log: int, prefix: str) -> list[str]:
     sql = "SELECT DISTINCT kind FROM records WHERE log = ? AND namespace = ? AND kind BETWEEN ? AND ?"
-    rows = source.query(f"{sql} ORDER BY kind", log, namespace, prefix, prefix + _LAST_CHARACTER)
-    return [codec.from_column(kind) for (kind,) in rows]
+    rows = source.query(f"{sql} ORDER BY kind", log, codec.namespace, prefix, prefix + _LAST_CHARACTER)
+    return [from_column(kind) for (kind,) in rows]
 
 
-def copy(tx: Transaction, source: int, log: int, *of_kinds: str) -> None:
+def copy(tx: Transaction, codec: Codec, source: int, log: int, *of_kinds: str) -> None:
     """Give a new log the records of these kinds that another one has."""
     tx.run(
         "INSERT INTO records (log, namespace, kind, key, rank, data)"
         " SELECT ?, namespace, kind, key, rank, data FROM records WHERE log = ?"
-        f" AND namespace = (SELECT namespace FROM logs WHERE log = ?) AND kind IN ({placeholders(of_kinds)})",
-        *(log, source, source, *of_kinds),
+        f" AND namespace = ? AND kind IN ({placeholders(of_kinds)})",
+        *(log, source, codec.namespace, *of_kinds),
     )

@@ -15,6 +15,7 @@ from turnkeep.model.reports import Checkup, Problem
 from turnkeep.search import indexing
 from turnkeep.storage import catalog, disk, search_index
 from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.log import rewriting
 from turnkeep.storage.maintenance import inspection
@@ -66,7 +67,7 @@ class Doctor:
                 self._mend(checkup)
                 checkup = self.check()
         for namespace in self._namespaces:
-            indexing.catch_up(self._db, namespace)
+            indexing.catch_up(self._db, Codec(namespace))
         return replace(checkup, repaired=[one for one in before.problems if one not in checkup.problems])
 
     def _mend(self, checkup: Checkup) -> None:
@@ -85,7 +86,7 @@ class Doctor:
 
     def _mend_log(self, log: int, tx: Transaction) -> None:
         if rewriting.begin(self._db, tx, log) and (row := inspection.log_row(tx, log)):
-            for _, fix in list(Examination(self._db, tx, row).faults()):
+            for _, fix in list(Examination(self._db, Codec(row.namespace), tx, row).faults()):
                 if fix:
                     fix(tx)
 
@@ -138,7 +139,7 @@ class Doctor:
     def _own_records(self) -> Iterator[Fault]:
         only = self._namespace
         for namespace in inspection.namespaces_with_records(self._db) if only is None else [only]:
-            for message in damaged_records(self._db, namespace, NAMESPACE_ITSELF):
+            for message in damaged_records(self._db, Codec(namespace), NAMESPACE_ITSELF):
                 yield damage("checksums", message)
 
     def _logs(self) -> Iterator[Fault]:
@@ -170,7 +171,8 @@ class Doctor:
         def examine(source: Source) -> None:
             nonlocal examination, namespace
             if row := inspection.log_row(source, log):
-                examination, namespace = Examination(self._db, source, row), row.namespace
+                namespace = row.namespace
+                examination = Examination(self._db, Codec(namespace), source, row)
                 self._namespaces.add(namespace)
                 for fault in examination.faults():
                     faults.append(fault)
@@ -192,7 +194,9 @@ class Doctor:
         if examination and examination.state and examination.info:
             self._sessions += 1
             if self._thorough and not any(fault.problem.is_error for fault in faults):
-                yield from self._resumed(Scope(self._db, namespace), examination.info.id, examination.state)
+                yield from self._resumed(
+                    Scope(self._db, Codec(namespace)), examination.info.id, examination.state
+                )
 
     @staticmethod
     def _resumed(scope: Scope, id: str, state: State) -> Iterator[Fault]:

@@ -12,8 +12,9 @@ from turnkeep.model.messages import Message
 from turnkeep.model.reports import Problem
 from turnkeep.search import indexing
 from turnkeep.search.passages import documents, message_of, passages_of
-from turnkeep.storage import catalog, codec, leases, processes, search_index
+from turnkeep.storage import catalog, leases, processes, search_index
 from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.log import batch, rewriting, streams
 from turnkeep.storage.log.reading import MAX_NUMBER, SEGMENT_ENTRIES, Log, position
@@ -36,20 +37,20 @@ def warning(check: str, message: str, session_id: str | None = None) -> Fault:
     return Fault(Problem(check=check, message=message, session_id=session_id, is_error=False))
 
 
-def damaged_records(source: Source, namespace: str, log: int) -> Iterator[str]:
-    for record in rewriting.records(source, namespace, log):
+def damaged_records(source: Source, codec: Codec, log: int) -> Iterator[str]:
+    for record in rewriting.records(source, codec.namespace, log):
         try:
-            codec.unpack(record.data, object)
-        except codec.Damaged as error:
+            record.value(codec, object)
+        except Damaged as error:
             yield f"the record {record.key!r} of kind {record.kind!r} is damaged ({error.reason})"
 
 
 class Examination:
     """`source` must not change while this runs: give it a snapshot, or a transaction that holds the locks."""
 
-    def __init__(self, db: Database, source: Source, row: LogRow) -> None:
-        self._db, self._source, self._row = db, source, row
-        self._log = Log(source, row.namespace, row.log, row.base)
+    def __init__(self, db: Database, codec: Codec, source: Source, row: LogRow) -> None:
+        self._db, self._codec, self._source, self._row = db, codec, source, row
+        self._log = Log(source, codec, row.log, row.base)
         self.state: State | None = None
         self.info: SessionInfo | None = None
         self._derived = Derived(set(), set())
@@ -63,7 +64,7 @@ class Examination:
     def faults(self) -> Iterator[Fault]:
         source, log = self._source, self._row.log
         self.state = catalog.state_of(source, log)
-        self.info = catalog.info_of(source, log)
+        self.info = catalog.info_of(source, self._codec, log)
         last = max(lineage.last_entry(source, log), self._row.base)
         broken = [*self._ownership(last), *self._checksums(last)]
         yield from broken
@@ -125,9 +126,9 @@ class Examination:
             yield self._damage(
                 "checksums", f"entries {found.first} to {found.last} are damaged ({found.reason})"
             )
-        if rows := streams.load(source, row.log)[1]:
+        if rows := streams.load(source, self._codec, row.log)[1]:
             yield self._damage("checksums", f"{rows} of the deltas of its unfinished reply are damaged")
-        for message in damaged_records(source, row.namespace, row.log):
+        for message in damaged_records(source, self._codec, row.log):
             yield self._damage("checksums", message)
 
     def _links(self, last: int) -> Iterator[Fault]:
@@ -135,8 +136,8 @@ class Examination:
         if is_stale := inspection.derived(source, row.log) != self._derived:
             fix = partial(inspection.replace_derived, log=row.log, rows=self._derived)
             yield self._mendable("links", "its jumps and marks do not match its entries", fix)
-        used = rewriting.blobs_used(source, row.log) or set()
-        if unclaimed := used - rewriting.blobs_claimed(source, row.namespace, row.log):
+        used = rewriting.blobs_used(source, self._codec, row.log) or set()
+        if unclaimed := used - rewriting.blobs_claimed(source, self._codec, row.log):
             claim = partial(inspection.claim_blobs, namespace=row.namespace, log=row.log, digests=unclaimed)
             yield self._mendable("links", "it has no claim on some of its blobs", claim)
         if self.state and not is_stale and (columns := self._wrong_columns(self.state, last)):

@@ -30,7 +30,7 @@ _DAY_US = 86_400 * 10**6
 class Plan:
     def __init__(self, scope: Scope, rules: PruneRules) -> None:
         check_rules(rules)
-        self._db, self._namespace = scope.db, scope.namespace
+        self._db, self._codec, self._namespace = scope.db, scope.codec, scope.namespace
         self._now = self._db.now()
         self._all = retention.standings(self._db, self._namespace)
         self._subagents: defaultdict[str, list[Standing]] = defaultdict(list)
@@ -160,7 +160,7 @@ class Plan:
                 and lineage.family(tx, self._namespace, from_column(family[0].id)) == logs
             ):
                 states = [state for log in logs if (state := catalog.state_of(tx, log))]
-                removal.destroy(self._db, tx, self._namespace, states)
+                removal.destroy(self._db, tx, self._codec, states)
             else:
                 changed += [from_column(member.id) for member in family]
         return changed
@@ -172,7 +172,7 @@ def _last_written(family: Family) -> int:
 
 def apply_retention(scope: Scope, rules: PruneRules) -> None:
     """Prune, unless these rules were applied within the last day."""
-    db, last_run = scope.db, Records(scope.namespace, NAMESPACE_ITSELF, "retention", tuple[str, int])
+    db, last_run = scope.db, Records(scope.codec, NAMESPACE_ITSELF, "retention", tuple[str, int])
     logger, described = logging.getLogger("turnkeep"), repr(sorted(rules.items()))
     try:
         now = db.now()

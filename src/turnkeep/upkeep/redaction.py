@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,8 +19,15 @@ from turnkeep.model.reports import Finding, Redaction
 from turnkeep.scrubbing import entries
 from turnkeep.scrubbing.finders import Finder
 from turnkeep.scrubbing.scrubber import Scrubber
-from turnkeep.storage import catalog, changes, codec, filtering, leases, search_index
-from turnkeep.storage.codec import Damaged, Escaped, from_column
+from turnkeep.storage import catalog, changes, leases, search_index
+from turnkeep.storage.codec import (
+    NOTICE,
+    Damaged,
+    Escaped,
+    encode_entry,
+    from_column,
+    resolve,
+)
 from turnkeep.storage.database import Conflict, Source, Transaction
 from turnkeep.storage.log import batch, blobs, rewriting, streams
 from turnkeep.storage.log.reading import SEGMENT_ENTRIES
@@ -65,7 +73,7 @@ def _tell_writers(scope: Scope, notice: Notice) -> None:
         leased = redacting.leased(tx, scope.namespace)
         rewriting.revise(tx, leased)
         for log in leased:
-            notices = Records(scope.namespace, log, filtering.NOTICE, Notice)
+            notices = Records(scope.codec, log, NOTICE, Notice)
             state = catalog.state_of(tx, log)
             # On PostgreSQL, a worker whose lease ran out may only be frozen.
             if state and state.token and (scope.db.is_server or leases.is_held(scope.db, state)):
@@ -82,7 +90,13 @@ class _Sweep:
     def __init__(
         self, scope: Scope, finders: Sequence[Finder], log: int, id: str | None, dropped: dict[str, list[int]]
     ) -> None:
-        self._db, self._namespace, self._log, self._id = scope.db, scope.namespace, log, id
+        self._db, self._codec, self._namespace, self._log, self._id = (
+            scope.db,
+            scope.codec,
+            scope.namespace,
+            log,
+            id,
+        )
         self._finders, self._scrubber = finders, Scrubber(finders)
         self._dropped = dropped  # of each message that lost its reasoning, the indexes of those parts
         self._place = ""
@@ -115,7 +129,9 @@ class _Sweep:
         return is_dirty
 
     def _heir(self) -> str | None:
-        infos = (catalog.info_of(self._db, heir.log) for heir in lineage.heirs(self._db, self._log))
+        infos = (
+            catalog.info_of(self._db, self._codec, heir.log) for heir in lineage.heirs(self._db, self._log)
+        )
         return next((info.id for info in infos if info), None)
 
     def _leave(self, why: str) -> None:
@@ -131,10 +147,10 @@ class _Sweep:
                 step(tx)
             if self._old_blobs:
                 # Where damage hides what else is in use, only the blobs that were replaced go.
-                used = rewriting.blobs_used(tx, self._log)
+                used = rewriting.blobs_used(tx, self._codec, self._log)
                 if used is None:
-                    used = rewriting.blobs_claimed(tx, self._namespace, self._log) - self._old_blobs
-                rewriting.release_blobs(tx, self._namespace, self._log, keep=used)
+                    used = rewriting.blobs_claimed(tx, self._codec, self._log) - self._old_blobs
+                rewriting.release_blobs(tx, self._codec, self._log, keep=used)
             changes.announce(tx, self._namespace)
 
         while True:
@@ -166,48 +182,43 @@ class _Sweep:
 
     def _records(self, source: Source) -> Iterator[Step]:
         for record in rewriting.records(source, self._namespace, self._log):
-            if record.kind == filtering.NOTICE:
+            if record.kind == NOTICE:
                 continue
             self._place = record.kind
             try:
                 kind, key = from_column(record.kind), from_column(record.key)
-                value = codec.unpack(record.data, object)
+                value = record.value(self._codec, object)
             except Damaged as error:
                 self._leave(f"it is damaged ({error.reason})")
                 continue
             group, colon, name = kind.partition(":")
-            new = (
-                group + colon + self._scrubber.name(name),
-                self._scrubber.name(key),
-                self._scrubber.value(value),
-            )
-            if new[:2] != (kind, key) or new[2] is not value:
-                yield partial(self._replace_record, record, *new)
-
-    def _replace_record(
-        self, old: rewriting.StoredRecord, kind: str, key: str, value: object, tx: Transaction
-    ) -> None:
-        redacting.replace_record(tx, self._namespace, self._log, old, kind, key, value)
+            new: dict[str, Any] = {
+                "kind": group + colon + self._scrubber.name(name),
+                "key": self._scrubber.name(key),
+                "value": self._scrubber.value(value),
+            }
+            if (new["kind"], new["key"]) != (kind, key) or new["value"] is not value:
+                yield partial(redacting.replace_record, codec=self._codec, old=record, **new)
 
     def _deltas(self, source: Source) -> Iterator[Step]:
         """A secret may be split between rows, so they are folded, and replaced by one."""
         if (last := redacting.last_delta(source, self._log)) is None:
             return
         self._place = "the reply in progress"
-        draft, damaged = streams.load(source, self._log)
+        draft, damaged = streams.load(source, self._codec, self._log)
         if damaged:
             self._leave("it is damaged")
         reply = draft.message()
         if (new := entries.scrubbed_message(self._scrubber, reply)) is not reply:
             deltas: list[Delta] = [PutPart(index, part) for index, part in enumerate(new.parts)]
-            data = codec.pack([*deltas, PutHead(replace(new, parts=[]), draft.done)])
+            deltas.append(PutHead(replace(new, parts=[]), draft.done))
             yield lambda tx: streams.clear(tx, self._log)
-            yield lambda tx: streams.add(tx, self._log, last, data)
+            yield lambda tx: streams.add(tx, self._codec, self._log, last, deltas)
 
     def _row(self, source: Source, row: StoredRow) -> Iterator[Step]:
         self._place = f"the entries up to {row.last}"
         try:
-            stored = codec.decode_row(row.data, row.first)
+            stored = row.entries(self._codec)
         except Damaged as error:
             self._leave(f"they are damaged ({error.reason})")
             return
@@ -216,10 +227,10 @@ class _Sweep:
             if (old := self._entry(source, number, item)) is None or (new := self._scrubbed(old)) is old:
                 continue
             self._dirty.add(number)
-            payloads[number], new_blobs = codec.encode_entry(new)
+            payloads[number], new_blobs = encode_entry(new)
             if isinstance(item, Escaped):
                 self._old_blobs.update(set(item.digests) - set(new_blobs))
-            yield partial(blobs.store, namespace=self._namespace, log=self._log, blobs=new_blobs)
+            yield partial(blobs.store, codec=self._codec, log=self._log, blobs=new_blobs)
             if (mark := batch.mark_of(new)) and mark != batch.mark_of(old):
                 yield partial(redacting.replace_mark, log=self._log, number=number, mark=mark)
             if isinstance(old, Message) and isinstance(new, Message) and old.is_prompt:
@@ -228,9 +239,11 @@ class _Sweep:
                 if titles[0] and titles[0] != titles[1]:
                     yield partial(redacting.retitle, namespace=self._namespace, old=titles[0], new=titles[1])
         if payloads:
-            numbered = enumerate(codec.split_row(row.data, row.first), row.first)
+            numbered = enumerate(row.payloads(self._codec), row.first)
             rewritten = [payloads.get(number, payload) for number, payload in numbered]
-            yield partial(rewriting.put_row, log=self._log, first=row.first, payloads=rewritten)
+            yield partial(
+                rewriting.put_row, codec=self._codec, log=self._log, first=row.first, payloads=rewritten
+            )
 
     def _entry(self, source: Source, number: int, item: Entry | Escaped | Damaged) -> Entry | None:
         self._place = f"entry {number}"
@@ -238,10 +251,10 @@ class _Sweep:
             if isinstance(item, Damaged):
                 raise item
             if isinstance(item, Escaped):
-                found = blobs.fetch(source, self._namespace, item.digests)
+                found = blobs.fetch(source, self._codec, item.digests)
                 if not all(digest in found for digest in item.digests):
                     self._leave("a large part of it is missing or damaged")
-                item = codec.resolve(item, found)
+                item = resolve(item, found)
         except Damaged as error:
             self._leave(f"it is damaged ({error.reason})")
             return None

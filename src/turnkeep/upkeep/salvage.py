@@ -11,15 +11,24 @@ from turnkeep.model.entries import Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import StorageError
 from turnkeep.model.messages import Message, Text
 from turnkeep.model.reports import Checkup, Problem
-from turnkeep.storage import codec, filtering, search_index
-from turnkeep.storage.codec import Damaged, Escaped, from_column
+from turnkeep.storage import search_index
+from turnkeep.storage.codec import (
+    NOTICE,
+    Codec,
+    Damaged,
+    Escaped,
+    from_column,
+    resolve,
+    to_column,
+)
 from turnkeep.storage.database import Database, Settings, Transaction
 from turnkeep.storage.log import blobs, streams
 from turnkeep.storage.log.batch import Batch
-from turnkeep.storage.log.reading import first_number
+from turnkeep.storage.log.reading import MAX_NUMBER
+from turnkeep.storage.log.rewriting import StoredRow
 from turnkeep.storage.maintenance import inspection, salvaging
 from turnkeep.storage.maintenance.salvaging import Fields, Wreck
-from turnkeep.storage.records import NAMESPACE_ITSELF
+from turnkeep.storage.records import NAMESPACE_ITSELF, StoredRecord
 from turnkeep.storage.target import Target, open_database
 from turnkeep.upkeep.backup import new_file
 from turnkeep.upkeep.doctor import Doctor
@@ -70,7 +79,7 @@ class _Salvage:
     def _log(self, log: int, tx: Transaction) -> None:
         session, row = self._sessions.get(log), self._logs.get(log)
         namespace = (session or row or {"namespace": ""})["namespace"]
-        found = dict(self._entries(log, namespace, session["head"] if session else None))
+        found = dict(self._entries(log, Codec(namespace), session["head"] if session else None))
         # With no session, it is either one that was pruned and that forks need, or one whose row is lost.
         is_pruned = log in self._shared and "sessions" not in self._wreck.unreadable
         if session is None and not found and log not in self._shared:
@@ -83,7 +92,7 @@ class _Salvage:
         fields = {"log": log, "uid": row["uid"] if row else os.urandom(16), "namespace": namespace}
         salvaging.insert(tx, "logs", fields | {"parent": parent, "base": base})
         self._written[log] = {"namespace": namespace, "base": base, "last": last, "parent": parent}
-        Batch(base, self._with_gaps_filled(log, found, base + 1, last)).insert(tx, namespace, log)
+        Batch(base, self._with_gaps_filled(log, found, base + 1, last)).insert(tx, Codec(namespace), log)
         if self._id is not None:
             self._session(
                 tx, log, session, {"namespace": namespace, "base": base, "head": last, "sealed": base}
@@ -108,19 +117,19 @@ class _Salvage:
             return base, parent
         return 0, None
 
-    def _entries(self, log: int, namespace: str, head: int | None) -> Iterator[tuple[int, Entry]]:
+    def _entries(self, log: int, codec: Codec, head: int | None) -> Iterator[tuple[int, Entry]]:
         for at, size, data in self._wreck.rows(log, head):
             with suppress(Damaged):
-                first = first_number(at, size)
-                for number, entry in enumerate(codec.decode_row(data, first), first):
+                row = StoredRow(log, at & MAX_NUMBER, size, data)
+                for number, entry in enumerate(row.entries(codec), row.first):
                     if isinstance(entry, Escaped):
                         found: dict[bytes, bytes] = {}
                         for digest in entry.digests:
-                            found |= blobs.fetch(self._wreck, namespace, [digest])
+                            found |= blobs.fetch(self._wreck, codec, [digest])
                         if len(found) < len(set(entry.digests)):
                             self._id = _sound(self._sessions.get(log, {}).get("id"), log)
                             self._lost(f"a large part of entry {number} is lost")
-                        entry = codec.resolve(entry, found)
+                        entry = resolve(entry, found)
                     if not isinstance(entry, Damaged):
                         yield number, entry
 
@@ -158,30 +167,32 @@ class _Salvage:
         fields |= {"token": 0, "holder": "", "expires_at": 0}
         while not salvaging.insert(tx, "sessions", fields):
             fields["id"] += "+"
-        draft, damaged = streams.load(self._wreck, log)
+        draft, damaged = streams.load(self._wreck, codec := Codec(known["namespace"]), log)
         if damaged:
             self._lost("some of its unfinished reply is lost")
         if draft.message().parts:
-            streams.add(tx, log, 0, codec.pack(draft.deltas()))
+            streams.add(tx, codec, log, 0, draft.deltas())
         self._records(log, known["namespace"], tx)
         for fact in self._wreck.owned("usage", log):
             salvaging.insert(tx, "usage", fact | {"log": log})
 
     def _records(self, log: int, namespace: str | None, tx: Transaction) -> None:
         for record in self._wreck.owned("records", log):
+            record |= {"log": log, "namespace": record["namespace"] if namespace is None else namespace}
             try:
-                codec.unpack(record["data"], object)
+                StoredRecord(*map(record.__getitem__, StoredRecord._fields)).value(
+                    Codec(record["namespace"]), object
+                )
             except Damaged:
                 self._lost(f"the record {record['key']!r} of kind {record['kind']!r} is lost")
             else:
-                if record["kind"] != filtering.NOTICE:
-                    owner = {"log": log, "namespace": record["namespace"] if namespace is None else namespace}
-                    salvaging.insert(tx, "records", record | owner)
+                if record["kind"] != NOTICE:
+                    salvaging.insert(tx, "records", record)
 
 
 def _sound(text: str | None, log: int, blank: str | None = None) -> str:
     """The column's text if it can be read, or else a stand-in."""
     with suppress(Damaged):
-        if text and codec.to_column(from_column(text)) == text:
+        if text and to_column(from_column(text)) == text:
             return text
     return f"salvaged-{log}" if blank is None else blank

@@ -16,7 +16,7 @@ def delete(scope: Scope, id: str, permanently: bool) -> None:
     def work(tx: Transaction) -> None:
         states = _idle_family(scope, tx, id)
         if permanently:
-            removal.destroy(scope.db, tx, scope.namespace, states)
+            removal.destroy(scope.db, tx, scope.codec, states)
         else:
             removal.to_trash(tx, scope.namespace, states)
 
@@ -31,7 +31,7 @@ def delete(scope: Scope, id: str, permanently: bool) -> None:
 def restore(scope: Scope, id: str) -> None:
     state = _found(scope, scope.db, id)
     logs = lineage.family(scope.db, scope.namespace, id)
-    scope.db.write("restore", partial(removal.restore, namespace=scope.namespace, state=state, family=logs))
+    scope.db.write("restore", partial(removal.restore, codec=scope.codec, state=state, family=logs))
 
 
 def _found(scope: Scope, source: Source, id: str) -> State:
@@ -48,6 +48,6 @@ def _idle_family(scope: Scope, source: Source, id: str) -> list[State]:
     found = (catalog.state_of(source, log) for log in lineage.family(source, scope.namespace, id))
     states = [state for state in found if state]
     for state in states:
-        if leases.is_held(scope.db, state) and (info := catalog.info_of(source, state.log)):
+        if leases.is_held(scope.db, state) and (info := catalog.info_of(source, scope.codec, state.log)):
             raise leases.busy(info.id, state, "close it there first")
     return states

@@ -86,7 +86,9 @@ def test_a_session_has_one_temp_directory_and_may_write_in_it(session, tree):
 
 def test_an_imported_grant_allows_nothing_until_it_is_granted_again(store, session):
     imported = turnkeep.Grant("host", "a.com", active=False)
-    store._db.write("import", lambda tx: store_grants(tx, "", session._view.state.log, [imported]))
+    store._db.write(
+        "import", lambda tx: store_grants(tx, session._view.codec, session._view.state.log, [imported])
+    )
     assert session.grants.all() == [imported]
     assert not session.grants.can_reach("a.com")
     assert [session.grants.allow_host("a.com")] == session.grants.all()

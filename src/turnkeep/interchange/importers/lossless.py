@@ -102,10 +102,10 @@ def _add(source: Source, intake: Intake, document: Json, renamed: dict[str, str]
 
 
 def _save(scope: Scope, rest: _Rest, tx: Transaction, log: int) -> None:
-    bulk.describe(tx, scope.namespace, log, rest.columns)
+    bulk.describe(tx, scope.codec, log, rest.columns)
     for record in rest.records:
         if record.kind != UNDER_WAY:  # or the next resume would write to the files that the export names
-            Records(scope.namespace, log, record.kind, object).put(tx, record.key, record.value, record.rank)
+            Records(scope.codec, log, record.kind, object).put(tx, record.key, record.value, record.rank)
     usage.put(tx, log, rest.facts)
 
 
@@ -188,8 +188,10 @@ def _agrees(scope: Scope, state: State, columns: Json, entries: Sequence[Entry])
     """Whether the stored log and this one are the same as far as both go."""
     shared = min(state.head, len(entries))
     if not shared:
-        return bool(bulk.description_of(scope.db, state.log)["created_at"] == columns.get("created_at"))
-    runs = Log(scope.db, scope.namespace, state.log, state.base).walk([(1, shared)], notes=True)
+        return bool(
+            bulk.description_of(scope.db, scope.codec, state.log)["created_at"] == columns.get("created_at")
+        )
+    runs = Log(scope.db, scope.codec, state.log, state.base).walk([(1, shared)], notes=True)
     stored = (entry for run in runs for entry in run.entries)
     # Content is not compared, since a redaction may have changed it on either side.
     return all(_mark(one) == _mark(other) for one, other in zip(stored, entries, strict=False))

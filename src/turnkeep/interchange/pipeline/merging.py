@@ -39,7 +39,7 @@ class Receipt(Struct, array_like=True):
 def receipt_of(scope: Scope, state: State) -> Receipt | None:
     """Each transaction leaves a receipt with only its own digests, so that none grows with the session."""
     whole = None
-    for _, receipt in Records(scope.namespace, state.log, RECEIPT, Receipt).items(scope.db):
+    for _, receipt in Records(scope.codec, state.log, RECEIPT, Receipt).items(scope.db):
         if whole:
             whole.progress.numbers.update(receipt.progress.numbers)
             receipt.progress.numbers = whole.progress.numbers
@@ -140,16 +140,18 @@ class Merge:
         newest_first = reversed(receipt.progress.numbers.items())
         numbers = dict(takewhile(lambda item: item[1] > stored_head, newest_first))
         part = replace(receipt, progress=Progress(numbers, receipt.progress.tip))
-        receipts = Records(scope.namespace, log, RECEIPT, Receipt)
+        receipts = Records(scope.codec, log, RECEIPT, Receipt)
         rank = max(receipts.ranks(tx).values(), default=0) + 1 if self.staged.state else 0
         receipts.put(tx, str(rank), part, rank)
         if not draft.closed:
             return
         if self.staged.state:
-            bulk.describe(tx, scope.namespace, log, self._updates(fresh, bulk.description_of(tx, log)))
-        session_state.save(tx, scope.namespace, log, draft.details, fresh)
+            bulk.describe(
+                tx, scope.codec, log, self._updates(fresh, bulk.description_of(tx, scope.codec, log))
+            )
+        session_state.save(tx, scope.codec, log, draft.details, fresh)
         if self._bill:
-            self._bill.write(tx, scope.namespace, log)
+            self._bill.write(tx, scope.codec, log)
 
     def _columns(self) -> dict[str, Any]:
         details = self.draft.details
@@ -177,7 +179,7 @@ def _has_moved_on(scope: Scope, state: State, imported_head: int) -> bool:
         return True
     if state.head <= imported_head:
         return False
-    runs = Log(scope.db, scope.namespace, state.log, state.base).walk([(imported_head + 1, state.head)])
+    runs = Log(scope.db, scope.codec, state.log, state.base).walk([(imported_head + 1, state.head)])
     return any(isinstance(entry, Message | Jump | Boundary) for run in runs for entry in run.entries)
 
 

@@ -18,7 +18,7 @@ from turnkeep.state.grants import GRANT, Grant, store_grants
 from turnkeep.state.preferences import PREFERENCE
 from turnkeep.storage import bulk, catalog
 from turnkeep.storage.catalog import State
-from turnkeep.storage.codec import to_column
+from turnkeep.storage.codec import Codec, to_column
 from turnkeep.storage.database import Conflict, Database, Row, Transaction
 from turnkeep.storage.records import Records
 
@@ -28,7 +28,7 @@ _NO_ORIGIN = Origin()
 _REQUESTS = "turnkeep.imported_requests"
 
 
-def save(tx: Transaction, namespace: str, log: int, details: Details, fresh: Collection[str]) -> None:
+def save(tx: Transaction, codec: Codec, log: int, details: Details, fresh: Collection[str]) -> None:
     """Write the state that a rewind leaves alone. `fresh` names the details that changed at the source."""
     labels: dict[str, Any] = {
         name: getattr(details, name) for name in ("summary", "channel", "pinned") if name in fresh
@@ -36,19 +36,19 @@ def save(tx: Transaction, namespace: str, log: int, details: Details, fresh: Col
     if "folders" in fresh and len(details.folders) > 1:
         labels["folders"] = list(map(listed_form, details.folders))
     if labels:
-        catalog.update(tx, namespace, log, **labels)
+        catalog.update(tx, codec, log, **labels)
     for name in ("mode", "draft"):
         if name in fresh:
-            Records(namespace, log, PREFERENCE, object).put(tx, name, getattr(details, name))
+            Records(codec, log, PREFERENCE, object).put(tx, name, getattr(details, name))
     if "grants" in fresh:
-        known = {(grant.kind, grant.target) for _, grant in Records(namespace, log, GRANT, Grant).items(tx)}
+        known = {(grant.kind, grant.target) for _, grant in Records(codec, log, GRANT, Grant).items(tx)}
         new = [(kind, target) for kind, target in details.grants if (kind, target) not in known]
         grants = [
             Grant(kind, target, target if kind == "write" else "", active=False) for kind, target in new
         ]
-        store_grants(tx, namespace, log, grants)
+        store_grants(tx, codec, log, grants)
     if details.goal and "goal_tokens" in fresh:
-        counters = Records(namespace, log, budget.SPENT, object)
+        counters = Records(codec, log, budget.SPENT, object)
         key = f"{details.goal.id}:tokens"
         counters.count(tx, key, max(0, details.goal_tokens - counters.ranks(tx).get(key, 0)))
 
@@ -65,9 +65,9 @@ class Accounts:
         spending, is_current = draft.spending.values(), not draft.is_older_copy
         scope = self._scope
         if self._counted is None:
-            records = bulk.records_by_kind(scope.db, scope.namespace, _REQUESTS, dict[bytes, str])
+            records = bulk.records_by_kind(scope.db, scope.codec, _REQUESTS, dict[bytes, str])
             self._counted = {request for requests in records for request in requests}
-        before = (state and _requests(scope.namespace, state.log).get(scope.db)) or {}
+        before = (state and _requests(scope.codec, state.log).get(scope.db)) or {}
         own = [
             one
             for one in spending
@@ -96,14 +96,14 @@ class Bill(Struct):
                 )
                 del self.spending[:_REQUESTS_A_TRANSACTION]
 
-    def write(self, tx: Transaction, namespace: str, log: int) -> None:
+    def write(self, tx: Transaction, codec: Codec, log: int) -> None:
         for key in self.superseded:
             bulk.delete_usage(tx, log, key)
         if self.spending or self.superseded:
             requests, calls = self._rows(log, self.spending)
             bulk.put_requests(tx, requests)
             bulk.put_tool_calls(tx, calls)
-            _requests(namespace, log).put(tx, "", self.requests)
+            _requests(codec, log).put(tx, "", self.requests)
 
     def _rows(self, log: int, spending: Sequence[Spending]) -> tuple[list[Row], list[Row]]:
         requests: list[Row] = []
@@ -127,5 +127,5 @@ def _put_alone(log: int, requests: list[Row], calls: list[Row], tx: Transaction)
     bulk.put_tool_calls(tx, calls)
 
 
-def _requests(namespace: str, log: int) -> Records[dict[bytes, str]]:
-    return Records(namespace, log, _REQUESTS, dict[bytes, str])
+def _requests(codec: Codec, log: int) -> Records[dict[bytes, str]]:
+    return Records(codec, log, _REQUESTS, dict[bytes, str])

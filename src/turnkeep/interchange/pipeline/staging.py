@@ -41,9 +41,9 @@ class Staged:
     def write(self, tx: Transaction) -> State | None:
         state = self.state
         if not state and self.new:
-            state = catalog.state_of(tx, catalog.insert(tx, self.scope.namespace, self.new()))
+            state = catalog.state_of(tx, catalog.insert(tx, self.scope.codec, self.new()))
         assert state
-        appending.append(tx, self.scope.namespace, state, self.batch, live=False)
+        appending.append(tx, self.scope.codec, state, self.batch, live=False)
         if self.also:
             self.also(tx, state.log)
         return None if self.is_complete else catalog.state_of(tx, state.log)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from turnkeep.storage.codec import Damaged
+from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Source, Transaction
 from turnkeep.storage.migrate import LEDGER
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
@@ -26,7 +26,7 @@ def identity(source: Source) -> int:
 class CopyHistory:
     def __init__(self, source: Source, target: Source, origin: int, namespace: str, key: str) -> None:
         self._source, self._target, self._origin, self._key = source, target, origin, key
-        self._records = Records(namespace, NAMESPACE_ITSELF, RECEIVED, _Received)
+        self._records = Records(Codec(namespace), NAMESPACE_ITSELF, RECEIVED, _Received)
 
     def changed(self, in_source: bytes, in_target: bytes) -> Changed:
         """Compare two digests. With no common past on record, both count as changed."""

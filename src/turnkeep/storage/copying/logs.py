@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from turnkeep.storage import catalog, changes, codec, leases, search_index
-from turnkeep.storage.codec import Damaged, from_column
+from turnkeep.storage import catalog, changes, leases, search_index
+from turnkeep.storage.codec import Codec, Damaged, from_column, split_row
 from turnkeep.storage.copying.history import CopyHistory
 from turnkeep.storage.copying.rows import LOG_TABLES, Columns, Rows, digest_of, mismatch, transfer
 from turnkeep.storage.database import Database, Source, Transaction, placeholders
@@ -102,8 +102,8 @@ class LogCopier:
                 raise Refused("it is being written in the target")
             if not self._goes_on_from(original, tx, log, state):
                 raise Refused("the target holds entries of it that the source does not")
-            kept = rewriting.blobs_claimed(self._source, original.namespace, original.log)
-            rewriting.release_blobs(tx, original.namespace, log, keep=kept)
+            kept = rewriting.blobs_claimed(self._source, Codec(original.namespace), original.log)
+            rewriting.release_blobs(tx, Codec(original.namespace), log, keep=kept)
             for rows in copies:
                 rows.delete(tx)
             self._check_id_is_free(tx, original)
@@ -129,7 +129,7 @@ class LogCopier:
 
     def _fill(self, tx: Transaction, original: Original, log: int, history: CopyHistory) -> None:
         namespace = original.namespace
-        for digest in sorted(rewriting.blobs_claimed(self._source, namespace, original.log)):
+        for digest in sorted(rewriting.blobs_claimed(self._source, Codec(namespace), original.log)):
             self._copy_blob(tx, namespace, digest)
         originals = self._tables(original, original.log)
         history.note(tx, transfer(self._source, originals, tx, log, self._target.label))
@@ -147,7 +147,7 @@ class LogCopier:
         sql = f"INSERT INTO blobs ({', '.join(names)}) VALUES ({placeholders(names)}) ON CONFLICT DO NOTHING"
         tx.run_many(sql, rows)
         # A writer in the target may just have stored the same content, compressed in its own way.
-        if tx.query_payloads(select, *key) != rows and not blobs.fetch(tx, namespace, [digest]):
+        if tx.query_payloads(select, *key) != rows and not blobs.fetch(tx, Codec(namespace), [digest]):
             raise mismatch(self._target.label)
 
 
@@ -156,7 +156,7 @@ def _payload(source: Source, log: int, number: int) -> bytes | None:
     for at, size, data in source.query(sql, position(log, number), position(log, MAX_NUMBER)):
         try:
             first = first_number(at, size)
-            return codec.split_row(data, first)[number - first] if first <= number else None
+            return split_row(data, first)[number - first] if first <= number else None
         except Damaged:
             return bytes(data)  # damage is copied as it is, and must not keep a fork out
     return None

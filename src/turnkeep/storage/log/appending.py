@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turnkeep.history.transcript import title_from
-from turnkeep.storage import catalog, codec, leases
+from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
-from turnkeep.storage.codec import Damaged
+from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Transaction
-from turnkeep.storage.log.batch import INSERT_ROW, Batch, is_full
-from turnkeep.storage.log.reading import MAX_NUMBER, Log, first_number, position
+from turnkeep.storage.log.batch import Batch, is_full
+from turnkeep.storage.log.reading import MAX_NUMBER, Log, position
+from turnkeep.storage.log.rewriting import StoredRow, put_row
 
 # Its indexes are half of the pages that an append would write, so a session already on top stays put.
 _MOVE_TO_TOP = (
@@ -21,7 +22,7 @@ _MOVE_TO_TOP = (
 )
 
 
-def append(tx: Transaction, namespace: str, state: State, batch: Batch, *, live: bool) -> State:
+def append(tx: Transaction, codec: Codec, state: State, batch: Batch, *, live: bool) -> State:
     """Add the entries and move the columns that describe the log. Returns where it stands then.
 
     Fails with `Conflict` if the log was taken or changed since `state`. What is said `live` also lists
@@ -44,17 +45,17 @@ def append(tx: Transaction, namespace: str, state: State, batch: Batch, *, live:
         tx.run(_MOVE_TO_TOP, state.log)
     if not (live and state.token):  # taking the lease has done it
         catalog.to_be_indexed(tx, state.log, state.head)
-    batch.insert(tx, namespace, state.log)
+    batch.insert(tx, codec, state.log)
     if live and state.untitled and batch.first_prompt and (title := title_from(batch.first_prompt)):
-        catalog.name_after_prompt(tx, state.log, title)
+        catalog.name_after_prompt(tx, codec, state.log, title)
         new.untitled = 0
     if batch.moves_context:
-        new.context_start = Log(tx, namespace, state.log, state.base).context_start(new.head)
+        new.context_start = Log(tx, codec, state.log, state.base).context_start(new.head)
         tx.run("UPDATE sessions SET context_start = ? WHERE log = ?", new.context_start, state.log)
     return new
 
 
-def seal(tx: Transaction, log: int, sealed: int) -> int:
+def seal(tx: Transaction, codec: Codec, log: int, sealed: int) -> int:
     """Pack the rows after entry `sealed` into segments; return the last entry that is in a full one.
 
     The rows are read back rather than taken from memory, so that nothing redacted can return. A short
@@ -67,8 +68,8 @@ def seal(tx: Transaction, log: int, sealed: int) -> int:
     stretches: list[tuple[int, list[bytes]]] = []
     for at, size, data in rows:
         try:
-            first = first_number(at, size)
-            payloads = codec.split_row(data, first)
+            row = StoredRow(log, at & MAX_NUMBER, size, data)
+            first, payloads = row.first, row.payloads(codec)
         except Damaged:
             continue
         if stretches and stretches[-1][0] + len(stretches[-1][1]) == first:
@@ -79,7 +80,7 @@ def seal(tx: Transaction, log: int, sealed: int) -> int:
         ends = position(log, first), position(log, first + len(payloads) - 1)
         tx.run("DELETE FROM entries WHERE position BETWEEN ? AND ?", *ends)
         for start, segment in _segments(first, payloads):
-            _insert_segment(tx, log, start, segment)
+            put_row(tx, codec, log, start, segment)
             sealed = start - 1 + (len(segment) if is_full(len(segment), sum(map(len, segment))) else 0)
     tx.run("UPDATE sessions SET sealed = ? WHERE log = ?", sealed, log)
     return sealed
@@ -92,9 +93,3 @@ def _segments(first: int, payloads: list[bytes]) -> Iterator[tuple[int, list[byt
         if is_full(end - start, size) or end == len(payloads):
             yield first + start, payloads[start:end]
             start, size = end, 0
-
-
-def _insert_segment(tx: Transaction, log: int, first: int, payloads: list[bytes]) -> None:
-    tx.run(
-        INSERT_ROW, position(log, first + len(payloads) - 1), len(payloads), codec.join_row(payloads, first)
-    )

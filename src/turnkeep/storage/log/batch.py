@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from turnkeep.model.entries import Boundary, Entry, Jump, Note
 from turnkeep.model.messages import Message
-from turnkeep.storage import codec
+from turnkeep.storage.codec import Codec, Encoded, encode_entry, join_row
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.log import blobs
 from turnkeep.storage.log.reading import CONTEXT_MARK, SEGMENT_ENTRIES, key_mark, note_mark, position
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 SEGMENT_BYTES = 512 * 1024
-INSERT_ROW = "INSERT INTO entries VALUES (?, ?, ?)"
+_INSERT = "INSERT INTO entries VALUES (?, ?, ?)"
 # A batch this long goes straight into segments.
 _PACK_FROM = 8
 # Below this, handing a segment to another thread costs more than compressing it.
@@ -41,8 +41,8 @@ class Batch:
         for entry in entries:
             self.add(entry)
 
-    def add(self, entry: Entry) -> codec.Encoded:
-        encoded = codec.encode_entry(entry)
+    def add(self, entry: Entry) -> Encoded:
+        encoded = encode_entry(entry)
         self.head += 1
         self._loose.append(encoded.payload)
         self._loose_bytes += len(encoded.payload)
@@ -66,19 +66,24 @@ class Batch:
         loose, first = self._loose, self.head - len(self._loose) + 1
         self.is_packed = self.is_packed or len(loose) >= _PACK_FROM
         if not self.is_packed:
-            self._rows += [(at, 1, codec.join_row([payload], at)) for at, payload in enumerate(loose, first)]
+            self._rows += [(at, 1, join_row([payload], at)) for at, payload in enumerate(loose, first)]
         elif loose:
-            join = partial(codec.join_row, loose, first)
+            join = partial(join_row, loose, first)
             apart = self._loose_bytes >= _IN_BACKGROUND_FROM and self._compressor
             self._rows.append((self.head, len(loose), apart.submit(join).result if apart else join()))
         self._loose, self._loose_bytes = [], 0
 
-    def insert(self, tx: Transaction, namespace: str, log: int) -> None:
+    def insert(self, tx: Transaction, codec: Codec, log: int) -> None:
         """Only the rows. For a log that has a session, `appending.append` is the way."""
         self.pack()
         for last, count, data in self._rows:
-            tx.run(INSERT_ROW, position(log, last), count, data() if callable(data) else data)
-        blobs.store(tx, namespace, log, self._blobs)
+            tx.run(
+                _INSERT,
+                position(log, last),
+                count,
+                codec.encrypt(data() if callable(data) else data, log, last),
+            )
+        blobs.store(tx, codec, log, self._blobs)
         for number, entry in self._indexed:
             index(tx, log, number, entry)
 

@@ -3,27 +3,27 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from turnkeep.storage import codec
+from turnkeep.storage.codec import Codec, Damaged, frame, unframe
 from turnkeep.storage.database import Source, Transaction, batched, placeholders
 
 _DIGESTS_A_QUERY = 100
 
 
-def store(tx: Transaction, namespace: str, log: int, blobs: Mapping[bytes, bytes]) -> None:
+def store(tx: Transaction, codec: Codec, log: int, blobs: Mapping[bytes, bytes]) -> None:
     for digest in sorted(blobs):  # one order for all writers, so that they cannot deadlock
-        data = codec.frame(blobs[digest], seed=_seed(digest))
-        tx.run("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", namespace, digest, data)
-        tx.run("INSERT INTO blob_uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", namespace, digest, log)
+        data = codec.encrypt(frame(blobs[digest], seed=_seed(digest)), 0, digest)
+        tx.run("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", codec.namespace, digest, data)
+        tx.run("INSERT INTO blob_uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", codec.namespace, digest, log)
 
 
-def fetch(source: Source, namespace: str, digests: Iterable[bytes]) -> dict[bytes, bytes]:
+def fetch(source: Source, codec: Codec, digests: Iterable[bytes]) -> dict[bytes, bytes]:
     """The blobs that are there and whole. The caller reports the others."""
     wanted, found = list(set(digests)), {}
     for batch in batched(wanted, _DIGESTS_A_QUERY):
         sql = f"SELECT digest, data FROM blobs WHERE namespace = ? AND digest IN ({placeholders(batch)})"
-        for digest, data in source.query_payloads(sql, namespace, *batch):
-            with suppress(codec.Damaged):
-                found[digest] = bytes(codec.unframe(data, seed=_seed(digest)))
+        for digest, data in source.query_payloads(sql, codec.namespace, *batch):
+            with suppress(Damaged):
+                found[digest] = bytes(unframe(codec.decrypt(data, 0, digest), seed=_seed(digest)))
     return found
 
 

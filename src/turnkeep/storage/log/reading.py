@@ -6,8 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from turnkeep.model.entries import Boundary, Damage, Entry, Note
-from turnkeep.storage import codec
-from turnkeep.storage.codec import Damaged, Escaped
+from turnkeep.storage.codec import Codec, Damaged, Escaped, decode_row, resolve, to_column
 from turnkeep.storage.database import Source
 from turnkeep.storage.log import blobs
 
@@ -40,11 +39,11 @@ def position(log: int, number: int) -> int:
 
 
 def key_mark(key: str) -> str:
-    return codec.to_column("key:" + key)
+    return to_column("key:" + key)
 
 
 def note_mark(name: str) -> str:
-    return codec.to_column("note:" + name)
+    return to_column("note:" + name)
 
 
 def contains(spans: Sequence[Span], number: int) -> bool:
@@ -61,8 +60,8 @@ def clip(spans: Sequence[Span], first: int, last: int = MAX_NUMBER) -> list[Span
 class Log:
     """Reads through `source`. Damage is passed over and collected in `damage`."""
 
-    def __init__(self, source: Source, namespace: str, id: int, base: int) -> None:
-        self.source, self.namespace, self.id, self.base = source, namespace, id, base
+    def __init__(self, source: Source, codec: Codec, id: int, base: int) -> None:
+        self.source, self.codec, self.id, self.base = source, codec, id, base
         self.damage: list[Damage] = []
         self._inherited: list[Piece] | None = None if base else []
 
@@ -195,7 +194,7 @@ class Log:
             for at, size, data in rows:
                 try:
                     row_first = first_number(at, size)
-                    entries = codec.decode_row(data, row_first)
+                    entries = decode_row(self.codec.decrypt(data, log, at & MAX_NUMBER), row_first)
                 except Damaged as error:
                     damage = error
                     continue
@@ -207,7 +206,7 @@ class Log:
     def _resolve(self, odd: list[tuple[list[Entry | Escaped | Damaged], int, int]], notes: bool) -> None:
         escaped = [entry for entries, index, _ in odd if isinstance(entry := entries[index], Escaped)]
         digests = [digest for entry in escaped if notes or not entry.is_note for digest in entry.digests]
-        found = blobs.fetch(self.source, self.namespace, digests)
+        found = blobs.fetch(self.source, self.codec, digests)
         for entries, index, number in odd:
             entry, entries[index] = entries[index], _BLANK
             if isinstance(entry, Damaged):
@@ -216,7 +215,7 @@ class Log:
                 if not all(digest in found for digest in entry.digests):
                     self._report(number, "a blob is missing or damaged")
                 try:
-                    entries[index] = codec.resolve(entry, found)
+                    entries[index] = resolve(entry, found)
                 except Damaged as error:
                     self._report(number, error.reason)
 

@@ -1,15 +1,15 @@
 """The deltas of the reply in progress. They fold into one message, and go, when it ends."""
 
 from turnkeep.model.deltas import Delta, Draft
-from turnkeep.storage import codec
+from turnkeep.storage.codec import Codec, Damaged, pack, unpack
 from turnkeep.storage.database import Source, Transaction
 from turnkeep.storage.log.reading import MAX_NUMBER, position
 
 
-def add(tx: Transaction, log: int, number: int, data: bytes) -> None:
+def add(tx: Transaction, codec: Codec, log: int, number: int, deltas: list[Delta]) -> None:
     # Replacing makes it safe to send a row again when its first commit was in doubt.
     sql = "INSERT INTO deltas VALUES (?, ?) ON CONFLICT (position) DO UPDATE SET data = excluded.data"
-    tx.run(sql, position(log, number), data)
+    tx.run(sql, position(log, number), codec.encrypt(pack(deltas), log, "delta", number))
 
 
 def require(tx: Transaction, log: int, number: int) -> None:
@@ -17,14 +17,14 @@ def require(tx: Transaction, log: int, number: int) -> None:
     tx.require("SELECT 1 FROM deltas WHERE position = ?", position(log, number))
 
 
-def load(source: Source, log: int) -> tuple[Draft, int]:
+def load(source: Source, codec: Codec, log: int) -> tuple[Draft, int]:
     """What the stored deltas add up to, and how many rows of them were damaged."""
     draft, damaged = Draft(), 0
-    sql = "SELECT data FROM deltas WHERE position BETWEEN ? AND ? ORDER BY position"
-    for (data,) in source.query(sql, position(log, 0), position(log, MAX_NUMBER)):
+    sql = "SELECT position, data FROM deltas WHERE position BETWEEN ? AND ? ORDER BY position"
+    for at, data in source.query(sql, position(log, 0), position(log, MAX_NUMBER)):
         try:
-            draft.apply(codec.unpack(data, list[Delta]))
-        except codec.Damaged:
+            draft.apply(unpack(codec.decrypt(data, log, "delta", at & MAX_NUMBER), list[Delta]))
+        except Damaged:
             damaged += 1
     if damaged:
         draft.done = False

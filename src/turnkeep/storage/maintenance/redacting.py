@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.storage import codec
-from turnkeep.storage.codec import from_column, to_column
+from turnkeep.storage.codec import Codec, from_column, to_column
 from turnkeep.storage.database import Source, Transaction
 from turnkeep.storage.log.reading import MAX_NUMBER, position
-from turnkeep.storage.log.rewriting import StoredRecord
+from turnkeep.storage.records import Records, StoredRecord
 
 # The text columns that hold a caller's own words. Each table has a `log` column.
 TEXT_COLUMNS = {
@@ -58,18 +57,17 @@ def retitle(tx: Transaction, namespace: str, old: str, new: str) -> None:
     tx.run(sql, to_column(new), namespace, to_column(old))
 
 
-def replace_record(
-    tx: Transaction, namespace: str, log: int, old: StoredRecord, kind: str, key: str, value: Any
-) -> None:
+def replace_record(tx: Transaction, codec: Codec, old: StoredRecord, kind: str, key: str, value: Any) -> None:
     """Fails with `Conflict` if the record has changed. A new key that is taken is made longer."""
-    where = "WHERE log = ? AND namespace = ? AND kind = ? AND key = ?"
+    log, namespace, where = (
+        old.log,
+        codec.namespace,
+        "WHERE log = ? AND namespace = ? AND kind = ? AND key = ?",
+    )
     tx.require(f"DELETE FROM records {where} AND data = ?", log, namespace, old.kind, old.key, old.data)
     while tx.query(f"SELECT 1 FROM records {where}", log, namespace, to_column(kind), to_column(key)):
         key += "+"
-    tx.run(
-        "INSERT INTO records (log, namespace, kind, key, rank, data) VALUES (?, ?, ?, ?, ?, ?)",
-        *(log, namespace, to_column(kind), to_column(key), old.rank, codec.pack(value)),
-    )
+    Records(codec, log, kind, object).put(tx, key, value, old.rank)
 
 
 def replace_mark(tx: Transaction, log: int, number: int, mark: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from turnkeep.storage import catalog, changes, leases, search_index
 from turnkeep.storage.catalog import State
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Database, Transaction
 from turnkeep.storage.log import rewriting
 from turnkeep.storage.log.reading import MAX_NUMBER, position
@@ -25,17 +26,17 @@ def to_trash(tx: Transaction, namespace: str, states: Sequence[State]) -> None:
     changes.announce(tx, namespace)
 
 
-def restore(tx: Transaction, namespace: str, state: State, family: Sequence[int]) -> None:
+def restore(tx: Transaction, codec: Codec, state: State, family: Sequence[int]) -> None:
     sql = "UPDATE sessions SET deleted_at = 0 WHERE log = ? AND deleted_at = ?"
     tx.run_many(sql, [(log, state.deleted_at) for log in family])
-    catalog.update(tx, namespace, state.log, archived=False)
+    catalog.update(tx, codec, state.log, archived=False)
 
 
 def _as_seen(state: State) -> tuple[int, ...]:
     return state.log, state.token, state.head, state.deleted_at
 
 
-def destroy(db: Database, tx: Transaction, namespace: str, states: Sequence[State]) -> None:
+def destroy(db: Database, tx: Transaction, codec: Codec, states: Sequence[State]) -> None:
     """Fails with `Conflict` if a session has been taken, written or restored since its state was read."""
     for state in states:
         tx.require(f"SELECT 1 FROM sessions {_AS_SEEN} FOR UPDATE", *_as_seen(state))
@@ -43,11 +44,11 @@ def destroy(db: Database, tx: Transaction, namespace: str, states: Sequence[Stat
         for table in _SESSION_TABLES:
             tx.run(f"DELETE FROM {table} WHERE log = ?", state.log)
         _delete_from(tx, "deltas", state.log, 0)
-        _release(db, tx, namespace, state.log)
-    changes.announce(tx, namespace)
+        _release(db, tx, codec, state.log)
+    changes.announce(tx, codec.namespace)
 
 
-def _release(db: Database, tx: Transaction, namespace: str, log: int | None) -> None:
+def _release(db: Database, tx: Transaction, codec: Codec, log: int | None) -> None:
     """Drop what no fork needs of a log that has no session, then do the same for the log it came from."""
     while log is not None:
         # The same lock as `catalog.pin_log`, so a fork that is being made shows in the next query.
@@ -61,25 +62,25 @@ def _release(db: Database, tx: Transaction, namespace: str, log: int | None) -> 
         if has_session:
             return
         if needed is not None:
-            _shorten(db, tx, namespace, log, needed)
+            _shorten(db, tx, codec, log, needed)
             return
         _delete_entries_after(tx, log, 0)
-        rewriting.release_blobs(tx, namespace, log, keep=set())
-        search_index.remove(db, tx, namespace, log)
+        rewriting.release_blobs(tx, codec, log, keep=set())
+        search_index.remove(db, tx, codec.namespace, log)
         tx.run("DELETE FROM logs WHERE log = ?", log)
         log = pinned[0][0]
 
 
-def _shorten(db: Database, tx: Transaction, namespace: str, log: int, last: int) -> None:
+def _shorten(db: Database, tx: Transaction, codec: Codec, log: int, last: int) -> None:
     if lineage.last_entry(tx, log) <= last:
         return
-    straddling = rewriting.start_of_row(tx, log, last)
+    straddling = rewriting.start_of_row(tx, codec, log, last)
     _delete_entries_after(tx, log, last)
     if straddling is not None:
-        rewriting.put_row(tx, log, *straddling)
-    if (used := rewriting.blobs_used(tx, log)) is not None:
-        rewriting.release_blobs(tx, namespace, log, keep=used)
-    search_index.start_over(db, tx, namespace, log)
+        rewriting.put_row(tx, codec, log, *straddling)
+    if (used := rewriting.blobs_used(tx, codec, log)) is not None:
+        rewriting.release_blobs(tx, codec, log, keep=used)
+    search_index.start_over(db, tx, codec.namespace, log)
 
 
 def _delete_entries_after(tx: Transaction, log: int, number: int) -> None:

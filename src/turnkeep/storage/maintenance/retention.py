@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from turnkeep.storage import filtering
-from turnkeep.storage.codec import Damaged
+from turnkeep.storage.codec import NOTICE, Damaged
 from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, note_mark
 
 # What a session gets just by being opened.
 SNAPSHOT, CHOICES_NOTE = "project_snapshot", "turnkeep.preferences"
-_TRIVIAL_RECORDS = (SNAPSHOT, filtering.NOTICE)
+_TRIVIAL_RECORDS = (SNAPSHOT, NOTICE)
 _TRIVIAL_MARK = note_mark(CHOICES_NOTE)
 
 

@@ -71,7 +71,7 @@ class PostgresDatabase(Database):
         )
         with disk.operation("open", self.label):
             self._pool = Pool(self._url, settings.timeout)
-        self.holders: Heartbeat = Heartbeat(self)
+        self.holders: Heartbeat = Heartbeat(self.commit_statement, settings.lease_seconds)
         self.upkeep = PostgresUpkeep(self, self._vacuum)
 
     def _exchange(self, connection: Connection, message: bytes) -> list[Row]:

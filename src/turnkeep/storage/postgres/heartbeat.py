@@ -4,13 +4,11 @@ import os
 import random
 import threading
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from turnkeep.model.errors import TurnkeepError
 from turnkeep.storage import processes
-
-if TYPE_CHECKING:
-    from turnkeep.storage.postgres.database import PostgresDatabase
+from turnkeep.storage.database import Row
 
 _BEATS_A_LEASE = 4
 _RETRY_SECONDS = 0.05
@@ -27,13 +25,15 @@ _held_tokens: set[int] = set()
 
 
 class Heartbeat:
-    def __init__(self, db: "PostgresDatabase") -> None:
-        self._db = db
+    def __init__(self, commit: Callable[..., list[Row]], lease_seconds: float) -> None:
+        self._commit, self._lease_seconds = commit, lease_seconds
         self._by_process: dict[int, _Beater] = {}  # a forked child has neither the thread nor the leases
 
     def _beater(self) -> "_Beater":
         pid = os.getpid()
-        return self._by_process.get(pid) or self._by_process.setdefault(pid, _Beater(self._db))
+        return self._by_process.get(pid) or self._by_process.setdefault(
+            pid, _Beater(self._commit, self._lease_seconds)
+        )
 
     def hold(self, log: int, token: int) -> None:
         _held_tokens.add(token)
@@ -55,8 +55,8 @@ class Heartbeat:
 
 
 class _Beater:
-    def __init__(self, db: "PostgresDatabase") -> None:
-        self._db = db
+    def __init__(self, commit: Callable[..., list[Row]], lease_seconds: float) -> None:
+        self._commit, self._lease_seconds = commit, lease_seconds
         self.logs: dict[int, int] = {}  # by token
         self.stopped = threading.Event()
         self._started = threading.Lock()
@@ -67,7 +67,7 @@ class _Beater:
             threading.Thread(target=self._beat, name="turnkeep-heartbeat", daemon=True).start()
 
     def _beat(self) -> None:
-        period = self._db.settings.lease_seconds / _BEATS_A_LEASE
+        period = self._lease_seconds / _BEATS_A_LEASE
         next_beat, late = time.monotonic() + period, dict[int, int]()
         while not self.stopped.wait(
             random.uniform(0, _RETRY_SECONDS) if late else next_beat - time.monotonic()
@@ -80,9 +80,9 @@ class _Beater:
         """Returns those to try again. The row of a busy session is locked most of the time."""
         if not logs:
             return {}
-        held, lease = (list(logs.values()), list(logs)), int(self._db.settings.lease_seconds * 1e6)
+        held, lease = (list(logs.values()), list(logs)), int(self._lease_seconds * 1e6)
         try:
-            skipped = set(self._db.commit_statement(_EXTEND, *held, lease, *held))
+            skipped = set(self._commit(_EXTEND, *held, lease, *held))
         except TurnkeepError:
             return {}  # a missed beat loses nothing: at worst the lease passes on, and the next write says so
         return {token: log for token, log in logs.items() if (log,) in skipped}
