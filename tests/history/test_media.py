@@ -7,6 +7,7 @@ import sys
 import pytest
 from PIL import Image
 
+import turnkeep
 from tests.support.checker import violations
 from tests.support.conversations import PDF, assistant, call, context, image, render, result, rules, user
 from turnkeep import File, Text, providers
@@ -151,3 +152,15 @@ def test_a_pdf_past_the_page_limit_is_a_placeholder(pages, kind):
 def test_a_local_path_given_as_an_image_url_is_a_placeholder(url):
     messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
     assert url in sent_parts(providers.convert(messages, "openai-chat", "openai-chat"))[0].text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1252", "naïve café"), ("cp1251", "Привет, мир"), ("gbk", "你好，世界"), ("utf-32", "naïve")],
+)
+def test_the_encoding_of_an_attachment_is_settled_when_it_is_stored(monkeypatch, encoding, text):
+    with turnkeep.open(":memory:") as store, store.create("s") as session:
+        session.add_user([File("text/plain", text.encode(encoding), "a.txt")])
+        monkeypatch.setattr("turnkeep.history.media.encoding_of", lambda data: "koi8-r")
+        assert text in str(store.read("s").history("openai-chat").messages)
+        assert store.read("s").transcript()[0].parts[0].data == text.encode(encoding)

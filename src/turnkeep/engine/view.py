@@ -10,6 +10,7 @@ from turnkeep import providers
 from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
 from turnkeep.history.conversation import Conversation
+from turnkeep.history.media import with_encodings
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, SessionNotFound
 from turnkeep.model.messages import Message, ToolCall
@@ -51,8 +52,8 @@ class Scope(NamedTuple):
 
     def storable(self, entry: Entry, filter: Filter | None = None) -> Entry:
         """`entry` without what this store is to keep out. A writer gives its own, wider `filter`."""
-        if not self.keep_reasoning and isinstance(entry, Message):
-            entry = providers.without_reasoning(entry)
+        if isinstance(entry, Message):
+            entry = with_encodings(entry if self.keep_reasoning else providers.without_reasoning(entry))
         filter = filter or self.codec.filter
         return filter.entry(entry) if filter else entry
 
