@@ -1,6 +1,7 @@
 """Reads what is left of a damaged database, going round whatever cannot be read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from turnkeep.model.errors import StorageError
@@ -20,10 +21,17 @@ class Wreck(Source):
 
     def __init__(self, db: Database, pristine: Database) -> None:
         self._db = db
-        self._columns: dict[str, dict[str, str]] = {
-            table: dict(pristine.query("SELECT name, type FROM pragma_table_info(?)", table))
-            for table in ("logs", "sessions", "records", "usage")
-        }
+        self._columns: dict[str, dict[str, str]] = {}
+        self._optional: set[str] = set()
+        for table in ("logs", "sessions", "records", "usage", "data_keys"):
+            held: set[str] = set()
+            with suppress(StorageError):
+                held = db.upkeep.columns(table)
+            # A store of an earlier format lacks some columns, which then get their defaults.
+            rows = pristine.query('SELECT name, type, "notnull" + pk FROM pragma_table_info(?)', table)
+            later = {name for name, _, _ in rows[len(held) :]} if held else set()
+            self._columns[table] = {name: kind for name, kind, _ in rows if name not in later}
+            self._optional |= {name for name, _, is_required in rows if not is_required}
         self._all_records: list[Fields] | None = None
         self.unreadable: set[str] = set()  # the tables that failed a read
 
@@ -60,14 +68,18 @@ class Wreck(Source):
         """A value of the wrong type becomes a blank of the right one."""
         fields: Fields = {}
         for (name, kind), value in zip(self._columns[table].items(), row, strict=True):
-            if kind == "TEXT":
+            if value is None and name in self._optional:
+                fields[name] = None
+            elif kind == "TEXT":
                 fields[name] = value.decode(errors="replace") if isinstance(value, bytes) else value or ""
             elif kind == "BLOB":
                 fields[name] = value if isinstance(value, bytes) else b""
             else:
-                may_be_null = name in ("parent", "duration", "time_to_first_token")
-                fields[name] = value if isinstance(value, int) else None if may_be_null else 0
+                fields[name] = value if isinstance(value, int) else None if name in self._optional else 0
         return fields
+
+    def data_keys(self) -> list[Fields]:
+        return [self._fields("data_keys", row) for row in self.query(self._select("data_keys"))]
 
     def _whole(self, table: str, key: str) -> list[Fields]:
         rows = self._try(self._select(table))
