@@ -14,3 +14,21 @@ ALTER TABLE usage ADD COLUMN service_tier TEXT COLLATE "C" NOT NULL DEFAULT '';
 ALTER TABLE usage ADD COLUMN cost BIGINT;
 -- The facts of erased sessions belong to log 0, and name their namespace here.
 ALTER TABLE usage ADD COLUMN kept_for TEXT COLLATE "C";
+
+-- The turn's status as the log gives it at entry `status_head`, or '' while it is yet to be worked out.
+-- "running" is never stored: it is "unfinished" under a live lease.
+ALTER TABLE sessions ADD COLUMN status TEXT COLLATE "C" NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD COLUMN status_head BIGINT NOT NULL DEFAULT 0;
+-- 1 from a request to stop until a writer has put it in the log.
+ALTER TABLE sessions ADD COLUMN stopping BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_status ON sessions (status, namespace, log) WHERE status <> 'idle' OR pending_inputs > 0;
+
+-- A format 1 writer moves the head and knows nothing of the status.
+CREATE FUNCTION forget_status() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.status := '';
+    NEW.stopping := 0;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER status_goes_stale BEFORE UPDATE OF head ON sessions FOR EACH ROW
+WHEN (NEW.head <> NEW.status_head AND NEW.status <> '') EXECUTE FUNCTION forget_status();

@@ -14,3 +14,18 @@ ALTER TABLE usage ADD COLUMN service_tier TEXT NOT NULL DEFAULT '';
 ALTER TABLE usage ADD COLUMN cost INTEGER;
 -- The facts of erased sessions belong to log 0, and name their namespace here.
 ALTER TABLE usage ADD COLUMN kept_for TEXT;
+
+-- The turn's status as the log gives it at entry `status_head`, or '' while it is yet to be worked out.
+-- "running" is never stored: it is "unfinished" under a live lease.
+ALTER TABLE sessions ADD COLUMN status TEXT NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD COLUMN status_head INTEGER NOT NULL DEFAULT 0;
+-- 1 from a request to stop until a writer has put it in the log.
+ALTER TABLE sessions ADD COLUMN stopping INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_status ON sessions (status, namespace) WHERE status <> 'idle' OR pending_inputs > 0;
+
+-- A format 1 writer moves the head and knows nothing of the status.
+CREATE TRIGGER status_goes_stale AFTER UPDATE OF head ON sessions
+WHEN new.head <> new.status_head AND new.status <> ''
+BEGIN
+    UPDATE sessions SET status = '', stopping = 0 WHERE log = new.log;
+END;
