@@ -1,5 +1,7 @@
 """`turnkeep completion`, and the completion of session ids."""
 
+import os
+import re
 from contextlib import suppress
 
 import click
@@ -10,6 +12,7 @@ from turnkeep.cli.output import one_line
 from turnkeep.inspection import StoreFacts
 
 _OFFERED = 100
+_VARIABLE = "_TURNKEEP_COMPLETE"
 
 
 @click.command()
@@ -25,9 +28,8 @@ def completion(shell: str) -> None:
     """
     kind = get_completion_class(shell)
     assert kind is not None
-    click.echo(
-        kind(click.get_current_context().find_root().command, {}, "turnkeep", "_TURNKEEP_COMPLETE").source()
-    )
+    script = kind(click.get_current_context().find_root().command, {}, "turnkeep", _VARIABLE).source()
+    click.echo(script.replace('string split ","', 'string split -m 1 ","'))  # fish: an id may hold a comma
 
 
 def complete_ids_of(command: click.Command) -> None:
@@ -51,8 +53,19 @@ def _session_ids(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         else:
             sessions = store.sessions(limit=_OFFERED)
         return [
-            CompletionItem(info.id, help=one_line(info.title or "", 60))
+            _item(info.id, one_line(info.title or "", 60))
             for info in sessions
-            if one_line(info.id) == info.id
+            if one_line(info.id) == info.id and not info.id.startswith("-")  # which would be an option
         ]
     return []
+
+
+def _item(id: str, title: str) -> CompletionItem:
+    """zsh and fish quote what they insert. bash inserts it as it is."""
+    shell = os.environ.get(_VARIABLE, "").partition("_")[0]
+    if shell == "bash":  # backslashes are doubled for the `read` in click's script
+        quoted = re.sub(r"[^\w./:@%+\x80-\U0010ffff-]", r"\\\g<0>", id)
+        id = quoted.replace("\\", "\\\\")
+    elif shell == "zsh" and re.search(r"[\\:]", id):  # beside a description, these two would be syntax
+        title = ""
+    return CompletionItem(id, help=title)

@@ -1,6 +1,7 @@
 """`turnkeep chat -p`: the answer on stdout, all else on stderr, and nobody to ask."""
 
 import os
+import shlex
 from collections.abc import Sequence
 
 import click
@@ -31,7 +32,7 @@ async def run_headless(
         try:
             stop = await agent.run()
         except ModelError as error:
-            kept = f"The prompt is kept: `turnkeep chat --resume {session.id}` carries on"
+            kept = f"The prompt is kept: `turnkeep chat --resume {shlex.quote(session.id)}` carries on"
             raise TurnkeepError(f"{error}. {kept}", code=error.code) from error
         finally:
             pipe.end_line()

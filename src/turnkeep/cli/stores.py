@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -123,4 +124,5 @@ def message_id(session: SessionReader, prefix: str) -> str:
             return entry.id
     elif "-" in prefix and number.isdecimal() and (whole := message_id(session, number)).startswith(prefix):
         return whole
-    raise NotFound(f"session {session.id!r} has no message {prefix!r:.80}; see `turnkeep show {session.id}`")
+    command = shlex.join(["turnkeep", "show", session.id])
+    raise NotFound(f"session {session.id!r} has no message {prefix!r:.80}; see `{command}`")

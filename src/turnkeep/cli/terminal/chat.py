@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
@@ -63,7 +64,9 @@ class Chat:
                 with suppress(asyncio.CancelledError):
                     await serving
             if await self.session.transcript(limit=1):
-                self.screen.show(f"\nTo carry on: turnkeep chat --resume {self.session.id}", "dim")
+                self.screen.show(
+                    f"\nTo carry on: turnkeep chat --resume {shlex.quote(self.session.id)}", "dim"
+                )
         finally:
             await self.agent.close()
 

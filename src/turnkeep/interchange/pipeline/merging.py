@@ -1,5 +1,6 @@
 """Joins a draft to what the store already holds of that session."""
 
+import shlex
 from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
@@ -100,7 +101,7 @@ class Merge:
             self._append(Jump(self._first_head, "return", now_ms()))
             self.remark = (
                 f"session {draft.id} was continued here, so its new turns went to a side branch;"
-                f" see `turnkeep show {draft.id} --branches`"
+                f" see `turnkeep show {shlex.quote(draft.id)} --branches`"
             )
         spent = [(request, spending.usage) for request, spending in draft.spending.items()]
         details = asdict(draft.details) | {"spending": spent, "created_ms": 0, "updated_ms": 0}
