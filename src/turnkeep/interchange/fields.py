@@ -170,7 +170,10 @@ def anthropic_usage(counts: object) -> Usage | None:
 
 def add_usage(first: Usage | None, second: Usage, sign: int = 1) -> Usage:
     pairs = zip(msgspec.structs.astuple(first or Usage()), msgspec.structs.astuple(second), strict=True)
-    return Usage(*(max(0, one + sign * other) for one, other in pairs))
+    sums: list[Any] = [
+        other or one if type(one) is str else max(0, one + sign * other) for one, other in pairs
+    ]
+    return Usage(*sums)
 
 
 def home_of(variable: str, default: str) -> Path:

@@ -62,7 +62,8 @@ class ToolCall(Struct, tag=4, array_like=True, omit_defaults=True, gc=False):
 
     `id` is the provider's and may repeat. `key` is unique and stable, also in forks: a handle for
     `Session.call` and an idempotency key for the tool. `complete` is false when `raw_arguments` is not a
-    JSON object, as when a stream was cut; such a call is never offered for running.
+    JSON object, as when a stream was cut; such a call is never offered for running. A `background` call
+    stays open while the conversation goes on.
     """
 
     id: str
@@ -73,6 +74,7 @@ class ToolCall(Struct, tag=4, array_like=True, omit_defaults=True, gc=False):
     key: str = ""
     status: CallStatus = "pending"
     was_skipped: bool = False  # before it finished: what a model was told of it then must not change
+    background: bool = False
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -84,7 +86,7 @@ class ToolResult(Struct, tag=5, array_like=True, omit_defaults=True, gc=False):
     """What a tool gave back.
 
     `call_key` is empty when no call matches. `late` marks a result that came after the model had been
-    told there was none.
+    told there was none, and `interim` one that only says that the call is still running.
     """
 
     call_id: str
@@ -94,6 +96,7 @@ class ToolResult(Struct, tag=5, array_like=True, omit_defaults=True, gc=False):
     wire: Any = None
     call_key: str = ""
     late: bool = False
+    interim: bool = False
 
     @property
     def output(self) -> Any:
@@ -121,13 +124,25 @@ class Origin(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False)
 
 
 class Usage(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
-    """Tokens of one request. For every provider, input includes cached and output includes reasoning."""
+    """Tokens of one request. For every provider, input includes cached and output includes reasoning.
+
+    `cache_write_1h_tokens` is the share of the writes that is kept for an hour. `service_tier` is empty for
+    the ordinary one.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    service_tier: str = ""
+
+    def __repr__(self) -> str:
+        """The last two are rare, and shown only when set."""
+        values = [(name, getattr(self, name)) for name in self.__struct_fields__]
+        shown = values[:5] + [(name, value) for name, value in values[5:] if value]
+        return f"Usage({', '.join(f'{name}={value!r}' for name, value in shown)})"
 
     @property
     def total_tokens(self) -> int:
@@ -158,6 +173,7 @@ class Message(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     key: str | None = None
     irregular: bool = False  # may hold lone surrogates or huge integers: spares a scan of all others
     metadata: dict[str, Any] | None = None
+    halted: Literal["cut", "refused"] | None = None  # how the provider ended it, if its calls must not run
 
     @property
     def text(self) -> str:

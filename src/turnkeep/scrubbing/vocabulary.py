@@ -6,9 +6,9 @@ import re
 CHOICES = frozenset(
     """
     active admitted all assistant attached budget_limited cancelled checking committing complete completed
-    copied create delete discarded display failed finished high host in_progress interrupted kill late low
-    medium migrating model newer_in_target now paused pending pop promoted queue raise ready redo request
-    restore return rewind running skipped steer switch system temp_directory tool unchanged unknown
+    copied create cut delete discarded display failed finished high host in_progress interrupted kill late low
+    medium migrating model newer_in_target now paused pending pop promoted queue raise ready redo refused
+    request restore return rewind running skipped steer switch system temp_directory tool unchanged unknown
     unsandboxed updated user waiting waiting_for_lock write write_anywhere
     """.split()  # noqa: SIM905
 )

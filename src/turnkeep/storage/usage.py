@@ -107,8 +107,9 @@ def delete(tx: Transaction, log: int, key: str) -> None:
 
 def counted(tokens: Usage | None) -> Usage:
     """Tokens as the table holds them. A nonsensical count from a provider must not cost the reply."""
-    counts = astuple(tokens or Usage())
-    return Usage(*(count if type(count) is int and 0 <= count <= MAX_TOKENS else 0 for count in counts))
+    *counts, tier = astuple(tokens or Usage())
+    sound: list[Any] = [count if type(count) is int and 0 <= count <= MAX_TOKENS else 0 for count in counts]
+    return Usage(*[*sound, tier if type(tier) is str else ""])
 
 
 def _row(log: int, fact: UsageFact) -> Row:
@@ -118,7 +119,7 @@ def _row(log: int, fact: UsageFact) -> Row:
         *map(to_column, texts),
         _microseconds_of(fact.started_at),
         *(None if seconds is None else round(seconds * 1e6) for seconds in times),
-        *astuple(counted(fact.tokens)),
+        *astuple(counted(fact.tokens))[: len(_TOKENS)],
         *map(to_column, (fact.workspace, fact.trace)),
         log,
     )

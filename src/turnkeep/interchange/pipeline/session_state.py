@@ -114,7 +114,7 @@ class Bill(Struct):
                 origin = one.origin or _NO_ORIGIN
                 model, provider = to_column(origin.model), to_column(origin.provider)
                 status = "interrupted" if one.interrupted else "completed"
-                requests.append((log, one.key, model, provider, status, turn, start, *astuple(one.usage)))
+                requests.append((log, one.key, model, provider, status, turn, start, *astuple(one.usage)[:5]))
             for call in one.calls:
                 status = _OUTCOMES[self.call_failed.get(call.key)]
                 calls.append((log, call.key, to_column(call.name), status, turn, start))
