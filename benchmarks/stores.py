@@ -29,7 +29,7 @@ class Handle(NamedTuple):
 Opener = Callable[[str, str, bool], AbstractContextManager[Handle]]
 
 
-def _warm_up(store: Any, target: str) -> None:
+def warm_up(store: Any, target: str) -> None:
     """A worker's pooled connection is not new to the server. The peers, too, first read something else."""
     if "://" in target:
         session = finish(store.resume("warm-up", create=True))
@@ -41,7 +41,7 @@ def _warm_up(store: Any, target: str) -> None:
 @contextmanager
 def turnkeep_sync(target: str, id: str, writing: bool) -> Iterator[Handle]:
     with turnkeep.open(target) as store:
-        _warm_up(store, target)
+        warm_up(store, target)
         session = store.create(id) if writing else None
         yield Handle(
             lambda message: session.append([message], format="anthropic"),
@@ -55,7 +55,7 @@ def turnkeep_aio(target: str, id: str, writing: bool) -> Iterator[Handle]:
         return (await (await store.resume(id)).history("anthropic", model=MODEL)).messages
 
     store = finish(turnkeep.aio.open(target))
-    _warm_up(store, target)
+    warm_up(store, target)
     session = finish(store.create(id)) if writing else None
     yield Handle(lambda message: session.append([message], format="anthropic"), load)
     finish(store.close())
@@ -65,7 +65,7 @@ def turnkeep_aio(target: str, id: str, writing: bool) -> Iterator[Handle]:
 def sqlite_session(path: str, id: str, writing: bool) -> Iterator[Handle]:
     from agents import SQLiteSession
 
-    _check_sqlite_syncs()
+    check_sqlite_syncs()
     with closing(SQLiteSession(id, path)) as session:
         finish(session.get_items(limit=1))  # it connects on first use
         yield Handle(lambda message: session.add_items([message]), session.get_items)
@@ -117,7 +117,7 @@ def zstd_blob(path: str, id: str, writing: bool) -> Iterator[Handle]:
         [(data,)] = db.execute("SELECT data FROM threads WHERE id = ?", (id,))
         return msgspec.json.decode(zstandard.decompress(data))
 
-    _check_sqlite_syncs()
+    check_sqlite_syncs()
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("CREATE TABLE IF NOT EXISTS threads (id TEXT PRIMARY KEY, data BLOB)")
@@ -228,7 +228,7 @@ def _pydantic_message(message: dict[str, Any]) -> Any:
     return (types.ModelResponse if replying else types.ModelRequest)(parts)
 
 
-def _check_sqlite_syncs() -> None:
+def check_sqlite_syncs() -> None:
     """The peers leave syncing to the library's default, which a build of SQLite can change."""
     with closing(sqlite3.connect(":memory:")) as db:
         options = {option for (option,) in db.execute("PRAGMA compile_options")}

@@ -2,6 +2,7 @@
 
 # Module name to what it measures.
 SUITES = {
+    "turn": "a whole turn, with the session open, resumed, and in a new store, beside SQLiteSession",
     "core": "append, resume, size, deltas and start-up, beside SQLiteSession and the disk's floor",
     "peers": "append, resume and size, beside the stores that save a whole thread at each step",
     "branches": "whether fork and resume stay flat as a session grows",

@@ -186,12 +186,13 @@ class View:
 
     def context(self) -> Context:
         conversation = self.conversation()
-        messages = conversation.context()
+        messages = conversation.snapshot()
         if reply := self.unfinished_reply():
             messages.append(reply)
         evictions = {id: paths.copy() for id, paths in conversation.evictions.items() if paths}
         state = self.state
-        return Context(messages, evictions, state.head, sorted(conversation.acts), state.revision, state.kind)
+        acts = sorted(conversation.acts)
+        return Context(messages, evictions, state.head, acts, state.revision, state.kind, conversation.prefix)
 
     def message(self, id: str) -> Message:
         """The message with this id, on any branch."""

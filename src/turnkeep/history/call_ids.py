@@ -4,13 +4,14 @@ import re
 
 from msgspec.structs import replace
 
+from turnkeep.history.passes import Forkable
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message, ToolCall
 
 
-class CallIds:
+class CallIds(Forkable):
     """A call's id depends only on the calls before it, so a longer history keeps the earlier ids."""
 
     def __init__(self, quirks: Quirks, report: Report) -> None:

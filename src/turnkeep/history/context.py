@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from turnkeep.history.passes import Prefix
 from turnkeep.model.messages import Message
 
 
@@ -24,3 +25,5 @@ class Context(Struct):
     revision: int = 0
     # The session's kind, such as "chat" or "scheduled".
     kind: str = "chat"
+    # What earlier requests of this conversation left to build on. The messages must not change in place.
+    prefix: Prefix | None = None

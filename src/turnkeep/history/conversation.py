@@ -5,7 +5,10 @@ A live session and a resumed one apply the same entries here, which is why their
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from turnkeep.history.pairing import Pairing
+from turnkeep.history.passes import Prefix
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Eviction, Jump, Note, Sent, number_of
 from turnkeep.model.messages import CallStatus, Message, ToolCall, ToolResult
 
@@ -22,6 +25,8 @@ class Conversation:
         self.evictions: dict[str, set[tuple[int, ...]]] = {}
         self.acts: list[tuple[int, str]] = []
         self.compaction_begun = False
+        self.prefix = Prefix()
+        self._places: dict[str, int] = {}  # for each call's key, the position of its message
         self._settled: dict[str, ToolCall] = {}  # passed over with no result
         self._last_sent = 0
 
@@ -42,6 +47,8 @@ class Conversation:
                 for part in entry.parts:
                     if type(part) is ToolCall:
                         self.calls[part.key] = part
+                        if not shown_only:
+                            self._places[part.key] = len(messages)
                         if part.complete and not shown_only:
                             open_calls[part.key] = part
                         else:
@@ -117,6 +124,16 @@ class Conversation:
     def context(self) -> list[Message]:
         summary = self.boundary and self.boundary.summary
         return [summary, *self.messages] if summary else self.messages.copy()
+
+    def snapshot(self) -> list[Message]:
+        """`context`, with copies of the only things that can still change: the calls with no result."""
+        messages = self.context()
+        ahead = len(messages) - len(self.messages)
+        for at in {self._places[call.key] for call in self.unanswered() if call.key in self._places}:
+            message = self.messages[at]
+            parts = [replace(part) if type(part) is ToolCall else part for part in message.parts]
+            messages[ahead + at] = replace(message, parts=parts)
+        return messages
 
     def last_spoken(self) -> Message | None:
         """The last message that is not a reminder or an instruction."""

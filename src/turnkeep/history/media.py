@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
 
 from turnkeep.history import images, notices
+from turnkeep.history.passes import Pass, ReachesBack
 from turnkeep.history.quirks import WEB_IMAGES
 from turnkeep.history.repairs import Report
 from turnkeep.history.screening import Target
@@ -66,7 +66,7 @@ def _files(message: Message) -> Iterator[File]:
         yield from (one for one in inner if isinstance(one, File))
 
 
-class MediaFitting:
+class MediaFitting(Pass[Message]):
     """Goes from the newest file to the oldest, so that the oldest give way at a limit."""
 
     def __init__(self, target: Target, report: Report) -> None:
@@ -74,17 +74,31 @@ class MediaFitting:
         self._quirks = target.quirks
         self._report = report
         self._max_side = self._quirks.max_image_side
-        self._images, self._others = count(1), count(1)
-        self._bytes = 0
+        self._files = self._images_given = 0
+        self._images = self._others = self._bytes = 0  # of those that could be sent
 
     def run(self, messages: list[Message]) -> list[Message]:
         types = [file.media_type for message in messages for file in _files(message)]
-        if sum(one.startswith("image/") for one in types) > self._quirks.many_images:
-            self._max_side = min(self._max_side, self._quirks.many_images_side)
+        if not types:
+            return messages
+        quirks, side, repairs = self._quirks, self._max_side, self._report.repairs
+        follows_files, earlier = self._files > 0, len(repairs)
+        self._files += len(types)
+        self._images_given += sum(one.startswith("image/") for one in types)
+        if self._images_given > quirks.many_images:
+            self._max_side = min(side, quirks.many_images_side)
         fitted = [
             self._message(message) if any(_files(message)) else message for message in reversed(messages)
         ]
-        return self._with_result_media_moved(fitted[::-1])
+        is_full = (
+            self._images > quirks.max_images
+            or self._others > quirks.max_files
+            or self._bytes > quirks.max_media_bytes
+        )
+        if follows_files and (is_full or self._max_side != side):
+            raise ReachesBack
+        repairs[:] = repairs[earlier:] + repairs[:earlier]
+        return fitted[::-1]
 
     def _message(self, message: Message) -> Message:
         parts: list[Part] = []
@@ -169,38 +183,45 @@ class MediaFitting:
     def _has_room(self, file: File) -> bool:
         self._bytes += len(file.data or b"")
         if file.media_type.startswith("image/"):
-            within_count = next(self._images) <= self._quirks.max_images
+            self._images += 1
+            within_count = self._images <= self._quirks.max_images
         else:
-            within_count = next(self._others) <= self._quirks.max_files
+            self._others += 1
+            within_count = self._others <= self._quirks.max_files
         return within_count and self._bytes <= self._quirks.max_media_bytes
 
-    def _with_result_media_moved(self, messages: list[Message]) -> list[Message]:
-        """Media that a result cannot hold follows the round's last result, in a user message."""
-        out: list[Message] = []
-        moved: list[Part] = []
-        for message in messages:
-            if type(message.parts[0]) is not ToolResult:
-                if moved:
-                    out.append(Message("user", moved, synthetic=True))
-                    moved = []
-            elif any(_files(message)):
-                message = replace(message, parts=[self._move(part, moved, message) for part in message.parts])
-            out.append(message)
-        return [*out, Message("user", moved, synthetic=True)] if moved else out
 
-    def _move(self, part: Part, moved: list[Part], message: Message) -> Part:
-        if not isinstance(part, ToolResult) or isinstance(part.content, str):
-            return part
-        content: list[Text | File | Opaque] = []
-        for one in part.content:
-            if isinstance(one, File) and not self._result_can_hold(one, message):
-                moved += [Text(notices.media_heading(part)), replace(one, wire=None)]
-                self._report.add("result_media", f"moved media after the result of {part.call_id}", message)
-                one = Text(notices.MEDIA_FOLLOWS)
-            content.append(one)
-        return replace(part, content=content)
+def with_result_media_moved(messages: list[Message], target: Target, report: Report) -> list[Message]:
+    """Media that a result cannot hold follows the round's last result, in a user message."""
+    out: list[Message] = []
+    moved: list[Part] = []
+    for message in messages:
+        if type(message.parts[0]) is not ToolResult:
+            if moved:
+                out.append(Message("user", moved, synthetic=True))
+                moved = []
+        elif any(_files(message)):
+            message = replace(
+                message, parts=[_move(part, moved, message, target, report) for part in message.parts]
+            )
+        out.append(message)
+    return [*out, Message("user", moved, synthetic=True)] if moved else out
 
-    def _result_can_hold(self, file: File, message: Message) -> bool:
-        allowed = self._quirks.result_media_types
-        own = file.wire is not None and message.format in self._target.formats
-        return _among(file.media_type, allowed) or (own and bool(allowed))
+
+def _move(part: Part, moved: list[Part], message: Message, target: Target, report: Report) -> Part:
+    if not isinstance(part, ToolResult) or isinstance(part.content, str):
+        return part
+    content: list[Text | File | Opaque] = []
+    for one in part.content:
+        if isinstance(one, File) and not _result_can_hold(one, message, target):
+            moved += [Text(notices.media_heading(part)), replace(one, wire=None)]
+            report.add("result_media", f"moved media after the result of {part.call_id}", message)
+            one = Text(notices.MEDIA_FOLLOWS)
+        content.append(one)
+    return replace(part, content=content)
+
+
+def _result_can_hold(file: File, message: Message, target: Target) -> bool:
+    allowed = target.quirks.result_media_types
+    own = file.wire is not None and message.format in target.formats
+    return _among(file.media_type, allowed) or (own and bool(allowed))

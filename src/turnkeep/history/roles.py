@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from turnkeep.history import notices
+from turnkeep.history.passes import Pass, Passes
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.messages import Message, Role, Text, ToolResult
@@ -18,12 +19,10 @@ def split_system(messages: list[Message]) -> tuple[list[Message], list[Message]]
     return messages[:count], messages[count:]
 
 
-def in_legal_order(messages: list[Message], quirks: Quirks, report: Report) -> list[Message]:
+def in_legal_order(messages: list[Message], quirks: Quirks, passes: Passes, report: Report) -> list[Message]:
     """`messages` are those after the opening system messages."""
     if not quirks.system_later:
-        messages = [
-            _as_user(message, report) if message.role == "system" else message for message in messages
-        ]
+        messages = passes.each(_without_system, messages)
     if messages and messages[0].role == "assistant" and not quirks.assistant_first:
         report.add("role_order", "added a user turn before the assistant's first", messages[0])
         messages = [synthetic("user", notices.OPENING), *messages]
@@ -34,7 +33,11 @@ def in_legal_order(messages: list[Message], quirks: Quirks, report: Report) -> l
         banned.add(("user", "user"))
     if not quirks.user_after_results:
         banned.add(("tool", "user"))
-    return _with_fillers(messages, banned, report) if banned else messages
+    return passes.run(_Fillers, messages, banned)[0] if banned else messages
+
+
+def _without_system(messages: list[Message], report: Report) -> list[Message]:
+    return [_as_user(message, report) if message.role == "system" else message for message in messages]
 
 
 def _as_user(message: Message, report: Report) -> Message:
@@ -42,17 +45,25 @@ def _as_user(message: Message, report: Report) -> Message:
     return replace(message, role="user", wire=None)
 
 
-def _with_fillers(messages: list[Message], banned: set[tuple[str, str]], report: Report) -> list[Message]:
-    filled = []
-    previous = ""
-    for message in messages:
-        # A user message that opens with results continues its round.
-        if (previous, message.role) in banned and type(message.parts[0]) is not ToolResult:
-            if message.role == "assistant":
-                filled.append(synthetic("user", notices.USER_FILLER))
-            else:
-                filled.append(synthetic("assistant", notices.ASSISTANT_FILLER))
-            report.add("role_order", f"added a filler between {previous} and {message.role} turns", message)
-        filled.append(message)
-        previous = message.role
-    return filled
+class _Fillers(Pass[Message]):
+    def __init__(self, banned: set[tuple[str, str]], report: Report) -> None:
+        self._banned = banned
+        self._report = report
+        self._previous = ""
+
+    def run(self, messages: list[Message]) -> list[Message]:
+        filled = []
+        previous = self._previous
+        for message in messages:
+            # A user message that opens with results continues its round.
+            if (previous, message.role) in self._banned and type(message.parts[0]) is not ToolResult:
+                if message.role == "assistant":
+                    filled.append(synthetic("user", notices.USER_FILLER))
+                else:
+                    filled.append(synthetic("assistant", notices.ASSISTANT_FILLER))
+                why = f"added a filler between {previous} and {message.role} turns"
+                self._report.add("role_order", why, message)
+            filled.append(message)
+            previous = message.role
+        self._previous = previous
+        return filled

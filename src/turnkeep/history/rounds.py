@@ -1,12 +1,14 @@
 """Whole tool rounds: every call is followed at once by exactly one result."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
 from turnkeep.history import notices
 from turnkeep.history.call_ids import CallIds
-from turnkeep.history.repairs import Report
+from turnkeep.history.passes import Pass, ReachesBack
+from turnkeep.history.repairs import Repair, Report
 from turnkeep.history.screening import Target
 from turnkeep.model.messages import Message, Part, Text, ToolCall, ToolResult
 
@@ -19,6 +21,8 @@ _MISSING = {
 
 def join_fragments(messages: list[Message]) -> list[Message]:
     """One message for each reply whose items were given one by one."""
+    if not any([message.fragment for message in messages]):  # noqa: C419 (twice as fast as a generator)
+        return messages
     joined: list[Message] = []
     for message in messages:
         if message.fragment and joined and joined[-1].fragment and joined[-1].format == message.format:
@@ -42,7 +46,7 @@ def result_as_parts(result: ToolResult) -> list[Part]:
     return [Text(heading), *(Text(part.text) if type(part) is Text else part for part in result.content)]
 
 
-class Rounds:
+class Rounds(Pass[Message]):
     """One pass that pairs calls with results.
 
     A call still open when its round ends gets a stand-in result. If the real one turns up further on, it
@@ -56,7 +60,8 @@ class Rounds:
         self._out: list[Message] = []
         self._open: dict[str, ToolCall] = {}
         self._caller = Message("assistant", [])
-        self._stand_ins: dict[str, tuple[int, ToolCall]] = {}
+        self._stand_ins: dict[str, tuple[int, ToolCall]] = {}  # of this piece, with their positions
+        self._unanswered: dict[str, Repair] = {}  # of the pieces before it
 
     def run(self, messages: list[Message]) -> list[Message]:
         out, open_calls = self._out, self._open
@@ -90,12 +95,15 @@ class Rounds:
                     continue
             self._place(message)
         self._end_round()
-        for index, call in self._stand_ins.values():
-            why = _MISSING[notices.missing_result(call)]
-            self._report.add(
-                "unanswered_call", f"told the model of {call.name} ({call.id}) that {why}", out[index]
-            )
-        return self._in_call_order(out) if self._target.quirks.results_in_call_order else out
+        for key, (index, call) in self._stand_ins.items():
+            text = f"told the model of {call.name} ({call.id}) that {_MISSING[notices.missing_result(call)]}"
+            self._unanswered[key] = Repair("unanswered_call", text, out[index].id)
+        self._out, self._stand_ins = [], {}
+        return out
+
+    def unanswered(self) -> Iterable[Repair]:
+        """One for each stand-in that has stayed."""
+        return self._unanswered.values()
 
     def _admit(self, call: ToolCall, message: Message) -> Message:
         admitted = self._open[call.key] = self._ids.admit(call, message)
@@ -141,6 +149,8 @@ class Rounds:
         id = result.call_id
         if result.late:
             self._report.add("late_result", f"showed the late result of {id} as a note", message)
+        elif result.call_key in self._unanswered:
+            raise ReachesBack
         elif result.call_key in self._stand_ins:
             index, call = self._stand_ins.pop(result.call_key)
             self._out[index] = replace(message, role="tool", parts=[replace(result, call_id=call.id)])
@@ -160,26 +170,27 @@ class Rounds:
             self._out.append(Message("tool", [result], self._caller.id, synthetic=True))
         self._open.clear()
 
-    def _in_call_order(self, messages: list[Message]) -> list[Message]:
-        """Sort the results of each round, for a provider that pairs them by position."""
-        ordered: list[Message] = []
-        keys: list[str] = []
-        found: dict[str, tuple[Part, Message]] = {}
-        held: list[Message] = []
-        for message in messages:
-            if not isinstance(message.parts[0], ToolResult):
-                keys = [call.key for call in message.tool_calls]
-                ordered.append(message)
-                continue
-            held.append(message)
-            found |= {part.call_key: (part, message) for part in message.parts if type(part) is ToolResult}
-            if len(found) < len(keys):
-                continue
-            if list(found) != keys:
-                rest = [part for part in message.parts if type(part) is not ToolResult]
-                held = [replace(found[key][1], role="tool", parts=[found[key][0]]) for key in keys]
-                held += [replace(message, parts=rest)] if rest else []
-                self._report.add("result_order", "put results in the order of their calls", message)
-            ordered += held
-            found, held = {}, []
-        return ordered
+
+def in_call_order(messages: list[Message], report: Report) -> list[Message]:
+    """Sort the results of each round, for a provider that pairs them by position."""
+    ordered: list[Message] = []
+    keys: list[str] = []
+    found: dict[str, tuple[Part, Message]] = {}
+    held: list[Message] = []
+    for message in messages:
+        if not isinstance(message.parts[0], ToolResult):
+            keys = [call.key for call in message.tool_calls]
+            ordered.append(message)
+            continue
+        held.append(message)
+        found |= {part.call_key: (part, message) for part in message.parts if type(part) is ToolResult}
+        if len(found) < len(keys):
+            continue
+        if list(found) != keys:
+            rest = [part for part in message.parts if type(part) is not ToolResult]
+            held = [replace(found[key][1], role="tool", parts=[found[key][0]]) for key in keys]
+            held += [replace(message, parts=rest)] if rest else []
+            report.add("result_order", "put results in the order of their calls", message)
+        ordered += held
+        found, held = {}, []
+    return ordered

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from turnkeep.history import notices
 from turnkeep.history.cleaning import cleaned
+from turnkeep.history.passes import Pass
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
@@ -35,7 +36,7 @@ def same_model(one: str, other: str) -> bool:
     return one == other or not one or not other or _SNAPSHOT.sub("", one) == _SNAPSHOT.sub("", other)
 
 
-class Screening:
+class Screening(Pass[Message]):
     """One pass over the messages. Its `has_*` flags let later passes be skipped."""
 
     def __init__(self, target: Target, report: Report) -> None:

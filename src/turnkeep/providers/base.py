@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnkeep.history.cleaning import cleaned
+from turnkeep.history.passes import Forkable
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.deltas import Delta, PutHead, PutPart
@@ -35,7 +36,7 @@ class Setting(msgspec.Struct):
     live_from: int
 
 
-class Renderer(ABC):
+class Renderer(Forkable, ABC):
     """Turns neutral messages into a provider's. With no `report`, nothing is repaired."""
 
     def __init__(self, format: "Format", quirks: Quirks, report: Report | None) -> None:
@@ -45,10 +46,10 @@ class Renderer(ABC):
 
     @abstractmethod
     def render(self, messages: list[Message]) -> list[Json]:
-        """Fresh dicts. A list may be rendered in pieces, if each piece starts at an assistant message."""
+        """Fresh dicts. A list may be rendered in pieces, if no cut falls within a tool round."""
 
-    def finish(self, request: Json) -> None:  # noqa: B027
-        """Last changes to the whole request, of a kind that no cache or signature depends on."""
+    def finish(self, request: Json) -> None:
+        """Last changes, of a kind that no cache or signature depends on, to a copy of all it rendered."""
 
     def copy(self, value: Any, message: Message) -> Any:
         """A copy of stored wire data that the caller may change. Its text is already sound."""

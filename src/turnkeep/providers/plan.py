@@ -2,38 +2,40 @@
 
 from typing import Any
 
+from msgspec import to_builtins
+
 from turnkeep.history import notices, windows
 from turnkeep.history.cleaning import cleaned
 from turnkeep.history.context import Context
 from turnkeep.history.evictions import without_evicted
-from turnkeep.history.media import MediaFitting
+from turnkeep.history.media import MediaFitting, with_result_media_moved
+from turnkeep.history.passes import Prefix
 from turnkeep.history.repairs import Report
 from turnkeep.history.roles import in_legal_order, split_system, synthetic
-from turnkeep.history.rounds import Rounds, join_fragments
+from turnkeep.history.rounds import Rounds, in_call_order, join_fragments
 from turnkeep.history.safety import FAITHFUL, Safety, simplified, with_tools_as_text
 from turnkeep.history.screening import Screening, Target
 from turnkeep.history.tokens import estimate_tokens
 from turnkeep.model.entries import number_of
 from turnkeep.model.errors import InvalidInput
-from turnkeep.model.messages import Message, Reasoning, Text
+from turnkeep.model.messages import Message, Text
 from turnkeep.model.values import plain, to_json
-from turnkeep.providers.base import Format, Renderer, Setting
+from turnkeep.providers.base import Format, Setting
 from turnkeep.providers.definitions import system_blocks, system_text
 from turnkeep.providers.options import HistoryOptions, overridden
-from turnkeep.providers.sent import SentRequest, checksum
+from turnkeep.providers.rendering import Binding, Rendering
+from turnkeep.providers.sent import SentRequest, checksum, checksums
 from turnkeep.providers.shapes import Json
 
 _MEDIA_RULES = ("media_limit", "image_converted", "unsupported_media")
 
 
-def fingerprint(sums: bytes) -> bytes:
-    from hashlib import blake2b  # slow to import, and needed only once a reply begins
-
-    return blake2b(sums, digest_size=8).digest()
+def _joined(messages: list[Message], _: Report) -> list[Message]:
+    return join_fragments(messages)
 
 
 class Plan:
-    """Holds nothing that the caller can reach, so it can be rendered again after they changed a request."""
+    """Holds nothing that the caller can reach, so later requests can build on it whatever they change."""
 
     def __init__(
         self,
@@ -54,13 +56,17 @@ class Plan:
         self._system = system_blocks(self._own_copy(options.get("system") or []))
         self._tools = self._tool_list(self._own_copy(options.get("tools") or []))
 
+        target = (format, self.model, self.scope, self.quirks)
+        self._passes = (context.prefix or Prefix()).passes(target, self.report)
+
         selected = self._select(context, options, safety)
         self.messages = self._repair(selected, safety, is_empty=not context.messages)
         self.system = format.system(self._system) if self._system else {}
         self.tools = format.tools(self._tools) if self._tools else {}
         stand_ins = [] if self._tools else format.missing_tools(self.messages, self.report)
         self._stand_in_tools = format.tools(stand_ins) if stand_ins else {}
-        self._context = context
+        self.system_sum, self.tools_sum = checksum(self.system), checksum(self.tools)
+        self._rendering = self._rendered(context)
 
     def _own_copy(self, value: Any) -> Any:
         return cleaned(plain(value), self.report)
@@ -78,10 +84,11 @@ class Plan:
         messages = context.messages
         if context.evictions:
             messages = without_evicted(messages, context.evictions, self.format.without_reasoning)
-        if any([message.fragment for message in messages]):  # noqa: C419 (twice as fast as a generator)
-            messages = join_fragments(messages)
+        messages = self._passes.each(_joined, messages)
         if safety != FAITHFUL:
-            messages = simplified(messages, safety, self.format.without_reasoning, self.report)
+            messages = self._passes.each(
+                simplified, messages, safety, self.format.without_reasoning, key=safety
+            )
         whole = messages
         if policy := options.get("restore"):
             messages = windows.restored(messages, policy, context.kind)
@@ -99,20 +106,24 @@ class Plan:
         return messages
 
     def _repair(self, given: list[Message], safety: Safety, *, is_empty: bool) -> list[Message]:
-        format, quirks, report = self.format, self.quirks, self.report
+        format, quirks, report, passes = self.format, self.quirks, self.report, self._passes
         issuers = format.formats.union(format.aliases)
         target = Target(
             format.formats, issuers, self.model, self.scope, quirks, format.has_own_form, format.detach
         )
-        screening = Screening(target, report)
-        messages = Rounds(target, report).run(screening.run(given))
+        messages, screening = passes.run(Screening, given, target)
+        messages, rounds = passes.run(Rounds, messages, target)
+        report.repairs += rounds.unanswered()
+        if quirks.results_in_call_order:
+            messages = passes.each(in_call_order, messages)
         self._has_reasoning = screening.has_reasoning
         if safety[2]:
             messages = with_tools_as_text(messages, safety, report)
         if screening.has_files:
-            messages = MediaFitting(target, report).run(messages)
+            messages, _ = passes.run(MediaFitting, messages, target)
+            messages = passes.each(with_result_media_moved, messages, target)
         opening, messages = split_system(messages)
-        messages = in_legal_order(messages, quirks, report)
+        messages = in_legal_order(messages, quirks, passes, report)[:]
         system_suffices = opening and quirks.system_first and quirks.assistant_last
         if not (is_empty or messages or system_suffices):
             report.add("role_order", "added a user turn, since the conversation has none")
@@ -146,55 +157,34 @@ class Plan:
         self._system = system_blocks(texts[0] if len(texts) == 1 and not given else [*given, *texts])
         return messages
 
+    def _rendered(self, context: Context) -> Rendering:
+        binding = None
+        if self._has_reasoning and self.quirks.reasoning_bound_to_prefix:
+            binding = Binding.of(context, self.system_sum + self.tools_sum, is_windowed=bool(self.window))
+        _, rendering = self._passes.run(
+            Rendering, self.messages, self.format, self.quirks, binding, key=binding
+        )
+        if rendering.stale:
+            self.messages = self.messages[:]
+            for index, message in rendering.stale.items():
+                self.messages[index] = message
+        return rendering
+
     def render(self) -> Json:
         """The request, made of fresh objects."""
         format = self.format
-        renderer = format.renderer(format, self.quirks, self.report)
-        if self._has_reasoning and self.quirks.reasoning_bound_to_prefix:
-            rendered = self._render_checking_fingerprints(renderer)
-        else:
-            rendered = renderer.render(self.messages)
         request: Json = {format.model_key: self.model} if self.model else {}
         for fields in (self.system, self.tools, self._stand_in_tools):
-            for key, value in plain(fields).items():
+            for key, value in fields.items():
                 request[key] = {**request[key], **value} if key in request else value
-        request[format.messages_key] = request.pop(format.messages_key, []) + rendered
-        renderer.finish(request)
+        request[format.messages_key] = request.pop(format.messages_key, []) + self._rendering.items
+        request = to_builtins(request, builtin_types=(bytes,))  # a deep copy that shares the strings
+        self._rendering.renderer.fork(self.report).finish(request)
         return request
-
-    def _render_checking_fingerprints(self, renderer: Renderer) -> list[Json]:
-        """Keep a reply's reasoning only if all before it renders as it did when the reply was made."""
-        rendered: list[Json] = []
-        sums = bytearray(checksum(self.system) + checksum(self.tools))
-        start = 0
-        for index, message in enumerate(self.messages):
-            if message.role != "assistant" or Reasoning not in map(type, message.parts):
-                continue
-            if message.origin and message.origin.fingerprint:
-                piece = renderer.render(self.messages[start:index])
-                rendered += piece
-                sums += b"".join(map(checksum, piece))
-                start = index
-                is_stale = fingerprint(bytes(sums)) != message.origin.fingerprint
-            else:
-                is_stale = self._prefix_was_changed(number_of(message.id))
-            if is_stale:
-                why = "left out reasoning: what came before it has changed"
-                self.report.add("stale_reasoning", why, message)
-                self.messages[index] = self.format.without_reasoning(message)
-        return rendered + renderer.render(self.messages[start:])
-
-    def _prefix_was_changed(self, number: int) -> bool:
-        """For an appended reply, whose request was never seen, only the session's own acts can tell."""
-        context = self._context
-        later_acts = {name for at, name in context.acts if at > number}
-        hides_earlier = any(number_of(id) < number for id in context.evictions)
-        return bool(self.window) or "compaction" in later_acts or ("eviction" in later_acts and hides_earlier)
 
     def checksums(self) -> bytes:
         """One for each message, as it was before the caller could change it."""
-        rendered = self.format.renderer(self.format, self.quirks, Report()).render(self.messages)
-        return b"".join(map(checksum, self.system.get(self.format.messages_key, []) + rendered))
+        return checksums(self.system.get(self.format.messages_key, [])) + self._rendering.sums()
 
     def media_repairs(self) -> list[str]:
         return [repair.message_id for repair in self.report.repairs if repair.rule in _MEDIA_RULES]

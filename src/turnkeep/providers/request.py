@@ -13,9 +13,9 @@ from turnkeep.model.errors import InvalidState, TurnkeepError
 from turnkeep.model.messages import Message, Origin, Reasoning, ToolResult
 from turnkeep.providers.base import Format
 from turnkeep.providers.options import HistoryOptions, check_options
-from turnkeep.providers.plan import Plan, fingerprint
+from turnkeep.providers.plan import Plan
 from turnkeep.providers.registry import format_named
-from turnkeep.providers.sent import Divergence, SentRequest, checksum, divergence
+from turnkeep.providers.sent import Divergence, SentRequest, checksum, divergence, fingerprinter
 
 
 class History:
@@ -33,7 +33,7 @@ class History:
         last: SentRequest | None,
         safety: Safety,
     ) -> None:
-        # The session goes on changing its own lists.
+        # Whoever made the context may go on changing its lists.
         self._context = replace(
             context,
             messages=context.messages[:],
@@ -99,8 +99,8 @@ class History:
         return SentRequest(
             self.format,
             plan.model,
-            checksum(plan.system),
-            checksum(plan.tools),
+            plan.system_sum,
+            plan.tools_sum,
             plan.checksums(),
             self._context.head,
             self._context.revision,
@@ -118,7 +118,7 @@ class History:
     def _origin(self) -> Origin:
         sent = self._digest
         sums = sent.system + sent.tools + sent.messages
-        return Origin(self.format, sent.model, self._plan.scope, fingerprint(sums))
+        return Origin(self.format, sent.model, self._plan.scope, fingerprinter(sums).digest())
 
 
 def build_history(

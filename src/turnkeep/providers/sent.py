@@ -1,6 +1,7 @@
 """A digest of a request: enough to tell whether a later one extends it, and if not, why."""
 
-from typing import Any
+from struct import pack
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 import msgspec
@@ -9,13 +10,28 @@ from msgspec import Struct
 from turnkeep.history.context import Context
 from turnkeep.history.safety import FAITHFUL, Safety
 
+if TYPE_CHECKING:
+    from hashlib import blake2b
+
 _encode = msgspec.json.Encoder().encode
-_SUM_BYTES = 4
+SUM_BYTES = 4
 
 
 def checksum(value: Any) -> bytes:
     """Guards against accidents only, so a short, fast sum will do."""
-    return crc32(_encode(value)).to_bytes(_SUM_BYTES)
+    return crc32(_encode(value)).to_bytes(SUM_BYTES)
+
+
+def checksums(values: list[Any]) -> bytes:
+    """The `checksum` of each, one after another."""
+    return pack(f">{len(values)}I", *map(crc32, map(_encode, values)))
+
+
+def fingerprinter(sums: bytes) -> "blake2b":
+    """Its digest is the fingerprint of a request with these checksums."""
+    from hashlib import blake2b  # slow to import, and needed only once a reply begins
+
+    return blake2b(sums, digest_size=8)
 
 
 class SentRequest(Struct, array_like=True, frozen=True):
@@ -68,7 +84,7 @@ def divergence(last: SentRequest, now: SentRequest, context: Context) -> Diverge
         return None
     pairs = enumerate(zip(last.messages, now.messages, strict=False))
     offset = next((at for at, (old, new) in pairs if old != new), len(now.messages))
-    return Divergence("messages", _reason(last, now, context), offset // _SUM_BYTES)
+    return Divergence("messages", _reason(last, now, context), offset // SUM_BYTES)
 
 
 def _reason(last: SentRequest, now: SentRequest, context: Context) -> str:

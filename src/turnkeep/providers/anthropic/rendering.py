@@ -1,5 +1,6 @@
 """Neutral messages to Anthropic's."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import DecodeError
@@ -17,7 +18,7 @@ MAX_CACHE_MARKS = 4
 class AnthropicRenderer(Renderer):
     def __init__(self, format: Format, quirks: Quirks, report: Report | None) -> None:
         super().__init__(format, quirks, report)
-        self._cache_marks: list[tuple[Json, Message]] = []
+        self._marked: list[Message] = []  # once for each of its cache marks
 
     def render(self, messages: list[Message]) -> list[Json]:
         out: list[Json] = []
@@ -89,7 +90,7 @@ class AnthropicRenderer(Renderer):
         else:
             block = self._fill(self.copy(part.wire, message), part, message)
         if block.get("cache_control"):
-            self._cache_marks.append((block, message))
+            self._marked.append(message)
         return block
 
     def _usual(self, part: Text | Reasoning | File | ToolCall | ToolResult, message: Message) -> Json:
@@ -152,11 +153,21 @@ class AnthropicRenderer(Renderer):
         system = request.get("system")
         fixed = [*(system if type(system) is list else ()), *request.get("tools", ())]
         room = MAX_CACHE_MARKS - sum(1 for block in fixed if block.get("cache_control"))
-        for block, message in self._cache_marks[: max(0, len(self._cache_marks) - room)]:
+        old = self._marked[: max(0, len(self._marked) - room)]
+        for message, block in zip(old, _with_cache_marks(request["messages"]), strict=False):
             del block["cache_control"]
             self.note(
                 "cache_marks", f"removed an old cache_control mark: {MAX_CACHE_MARKS} are allowed", message
             )
+
+
+def _with_cache_marks(items: list[Json]) -> Iterator[Json]:
+    for item in items:
+        for block in item["content"] if type(item["content"]) is list else ():
+            if block.get("type") == "tool_result" and type(block.get("content")) is list:
+                yield from (one for one in block["content"] if type(one) is dict and one.get("cache_control"))
+            if block.get("cache_control"):
+                yield block
 
 
 def _media(file: File) -> Json:
