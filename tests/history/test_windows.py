@@ -137,3 +137,13 @@ def test_a_fail_soft_restore_starts_empty_and_says_why(store, monkeypatch):
 def test_a_restore_policy_refuses_no_turns():
     with pytest.raises(InvalidInput):
         RestorePolicy(0)
+
+
+def test_the_estimate_of_a_request_is_what_a_budget_counts():
+    messages = [user("a" * 300), assistant("b" * 600), user("c" * 30)]
+    options = {"system": "s" * 90}
+    tokens = render("anthropic", *messages, **options).estimated_tokens
+    assert tokens == 30 + (100 + 200 + 10) + 3 * 4
+    assert len(render("anthropic", *messages, **options, context_tokens=tokens).messages) == 3
+    assert render("anthropic", *messages, **options, context_tokens=tokens - 1).estimated_tokens == 44
+    assert render("anthropic", *messages, **options, count_tokens=len).estimated_tokens == 1020 + 3 * 4

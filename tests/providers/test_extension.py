@@ -54,7 +54,7 @@ OPTIONS = {
 def all_of(history):
     """As text, in which the order of keys counts and NaN equals itself."""
     seen = history.request, history.repairs, history.divergence, history.thinking_allowed
-    return [repr(one) for one in (*seen, history._sent(), history._origin())]
+    return [repr(one) for one in (*seen, history.estimated_tokens, history._sent(), history._origin())]
 
 
 def spoil(value):

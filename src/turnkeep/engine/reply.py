@@ -57,9 +57,7 @@ class Reply:
 
     def _renew(self, history: History) -> None:
         """A redaction came after the history was rendered, and its request has not been sent yet."""
-        from turnkeep.engine.write_filter import renew
-
-        renew(history, self._writer.context())
+        history._renew(self._writer.context())
         self._origin, last_request = history._origin(), self._writer.records(LAST_REQUEST, SentRequest)
         self._writer.write("request", lambda tx: last_request.put(tx, "", history._sent()), durable=False)
 

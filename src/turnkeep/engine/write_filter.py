@@ -5,10 +5,8 @@ from typing import Any
 
 import msgspec
 
-from turnkeep.history.context import Context
 from turnkeep.model.entries import Entry
 from turnkeep.model.errors import InvalidInput
-from turnkeep.providers import History
 from turnkeep.scrubbing.entries import scrubbed
 from turnkeep.scrubbing.finders import Digest, Finder, GivenText
 from turnkeep.scrubbing.known import KnownSecrets
@@ -64,16 +62,3 @@ def with_notices(codec: Codec, source: Source, log: int) -> Filter | None:
         if notice.known_kinds and all(finder.is_exact for finder in finders):
             finders.append(KnownSecrets())
     return WriteFilter(finders) if len(finders) > known else current
-
-
-def renew(history: History, context: Context) -> None:
-    """Bring a history that was rendered before a redaction up to date, in the caller's own dict and list."""
-    fresh = History(context, history._plan.format, history._options, history._last, history._safety)
-    old, new = history._sent(), fresh._sent()
-    if (old.system, old.messages) != (new.system, new.messages):
-        request, messages = history.request, history.messages
-        messages[:] = fresh.messages
-        request.update(
-            {key: messages if item is fresh.messages else item for key, item in fresh.request.items()}
-        )
-        history.__dict__ = {**fresh.__dict__, "request": request, "messages": messages}

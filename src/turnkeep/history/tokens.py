@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from turnkeep.history.media import text_of
+from turnkeep.history.passes import Pass
+from turnkeep.history.repairs import Report
 from turnkeep.model.messages import File, Message, Opaque, Part, ToolCall, ToolResult
 
 Counter = Callable[[str], int]
@@ -19,6 +21,16 @@ def estimate_tokens(text: str) -> int:
 
 def message_tokens(message: Message, count: Counter) -> int:
     return MESSAGE_TOKENS + sum(_part_tokens(part, count) for part in message.parts)
+
+
+class Sizes(Pass[int]):
+    """The tokens of each message."""
+
+    def __init__(self, count: Counter, _: Report) -> None:
+        self._count = count
+
+    def run(self, messages: list[Message]) -> list[int]:
+        return [message_tokens(message, self._count) for message in messages]
 
 
 def _part_tokens(part: Part, count: Counter) -> int:

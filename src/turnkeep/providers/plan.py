@@ -15,7 +15,7 @@ from turnkeep.history.roles import in_legal_order, split_system, synthetic
 from turnkeep.history.rounds import Rounds, in_call_order, join_fragments
 from turnkeep.history.safety import FAITHFUL, Safety, simplified, with_tools_as_text
 from turnkeep.history.screening import Screening, Target
-from turnkeep.history.tokens import estimate_tokens
+from turnkeep.history.tokens import Sizes, estimate_tokens
 from turnkeep.model.entries import number_of
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message, Text
@@ -53,6 +53,7 @@ class Plan:
         self.continuation: Message | None = None
         self.window: Any = None
         self.live_from = last.live_from if last and last.format == format.name else context.head + 1
+        self._count = options.get("count_tokens") or estimate_tokens
         self._system = system_blocks(self._own_copy(options.get("system") or []))
         self._tools = self._tool_list(self._own_copy(options.get("tools") or []))
 
@@ -97,10 +98,9 @@ class Plan:
         if options.get("text_only"):
             messages = windows.text_only(messages)
         if budget := options.get("context_tokens"):
-            count = options.get("count_tokens") or estimate_tokens
-            budget -= count(system_text(self._system)) if self._system else 0
-            budget -= count(to_json(self._tools)) if self._tools else 0
-            messages = windows.within_tokens(messages, budget, count, self.report)
+            messages = windows.within_tokens(
+                messages, budget - self._fixed_tokens(), self._count, self.report
+            )
         if messages is not whole and messages != whole:
             self.window = [len(whole) - len(messages), messages[-1].id if messages else ""]
         return messages
@@ -178,13 +178,22 @@ class Plan:
             for key, value in fields.items():
                 request[key] = {**request[key], **value} if key in request else value
         request[format.messages_key] = request.pop(format.messages_key, []) + self._rendering.items
-        request = to_builtins(request, builtin_types=(bytes,))  # a deep copy that shares the strings
-        self._rendering.renderer.fork(self.report).finish(request)
-        return request
+        copy: Json = to_builtins(request, builtin_types=(bytes,))  # a deep copy that shares the strings
+        self._rendering.renderer.fork(self.report).finish(copy)
+        return copy
 
     def checksums(self) -> bytes:
         """One for each message, as it was before the caller could change it."""
         return checksums(self.system.get(self.format.messages_key, [])) + self._rendering.sums()
+
+    def _fixed_tokens(self) -> int:
+        system = self._count(system_text(self._system)) if self._system else 0
+        return system + (self._count(to_json(self._tools)) if self._tools else 0)
+
+    def tokens(self) -> int:
+        sizes: list[int]
+        sizes, _ = self._passes.run(Sizes, self.messages, self._count, key=self._count)
+        return self._fixed_tokens() + sum(sizes)
 
     def media_repairs(self) -> list[str]:
         return [repair.message_id for repair in self.report.repairs if repair.rule in _MEDIA_RULES]

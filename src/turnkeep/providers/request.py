@@ -1,7 +1,6 @@
 """`History`: a conversation rendered as one provider's request."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Unpack
 
 from msgspec.structs import replace
@@ -44,19 +43,41 @@ class History:
         self._last = last
         self._safety = safety
         self._plan = Plan(self._context, format, options, last, safety)
-        self._continuation: Message | None = self._plan.continuation
+        self._digest: SentRequest | None = None
         self.format: str = format.name
         self.request: dict[str, Any] = self._plan.render()
         self.messages: list[dict[str, Any]] = self.request[format.messages_key]
         self.repairs: list[Repair] = self._plan.report.repairs
 
+    @property
+    def _continuation(self) -> Message | None:
+        return self._plan.continuation
+
+    def _renew(self, context: Context) -> None:
+        """Catch up with a redaction that came after the rendering, in the caller's own dict and list."""
+        fresh = History(context, self._plan.format, self._options, self._last, self._safety)
+        old, new = self._sent(), fresh._sent()
+        if (old.system, old.messages) != (new.system, new.messages):
+            self.messages[:] = fresh.messages
+            self.request.update({**fresh.request, self._plan.format.messages_key: self.messages})
+            self._context, self._plan, self._digest = fresh._context, fresh._plan, new
+            self.repairs = fresh.repairs
+
     def __repr__(self) -> str:
         return f"<History {self.format}: {len(self.messages)} messages, {len(self.repairs)} repairs>"
 
-    @cached_property
+    @property
     def divergence(self) -> Divergence | None:
         """Where and why this request fails to extend the last one given to `reply()`; None if it does."""
-        return divergence(self._last, self._digest, self._context) if self._last else None
+        return divergence(self._last, self._sent(), self._context) if self._last else None
+
+    @property
+    def estimated_tokens(self) -> int:
+        """About how many tokens the request takes, with its system prompt and tools, as it was rendered.
+
+        They are counted as for `context_tokens`, and so by `count_tokens` if that was given.
+        """
+        return self._plan.tokens()
 
     @property
     def thinking_allowed(self) -> bool:
@@ -85,7 +106,7 @@ class History:
             first, second, third = (covered if at <= level else old for at, old in enumerate(safety))
             safety = (first, second, third)
             plainer = History(self._context, self._plan.format, self._options, self._last, safety)
-            if plainer._digest.messages != self._digest.messages:
+            if plainer._sent().messages != self._sent().messages:
                 return plainer
         raise InvalidState(
             "this history is plain text already; look for the cause in the system prompt, the tools or the "
@@ -93,10 +114,9 @@ class History:
             code="no_safer_history",
         )
 
-    @cached_property
-    def _digest(self) -> SentRequest:
+    def _sent(self) -> SentRequest:
         plan = self._plan
-        return SentRequest(
+        self._digest = self._digest or SentRequest(
             self.format,
             plan.model,
             plan.system_sum,
@@ -111,12 +131,10 @@ class History:
             media=checksum(plan.media_repairs()),
             live_from=plan.live_from,
         )
-
-    def _sent(self) -> SentRequest:
         return self._digest
 
     def _origin(self) -> Origin:
-        sent = self._digest
+        sent = self._sent()
         sums = sent.system + sent.tools + sent.messages
         return Origin(self.format, sent.model, self._plan.scope, fingerprinter(sums).digest())
 

@@ -45,8 +45,7 @@ class SessionReader:
         view = self._view
         with view.lock:
             try:
-                # What is loaded may have been redacted by another process since.
-                view.refresh() if view.is_loaded else view.sync()
+                view.refresh()  # even under a lease, another process may have redacted it
                 return providers.build_history(view.context(), format, last_sent=view.last_sent, **options)
             except StorageError as error:
                 if not getattr(options.get("restore"), "fail_soft", False):
