@@ -37,7 +37,7 @@ _PUT = (
 _FROM = "FROM sessions JOIN usage ON usage.log = sessions.log"
 _FACT = ", ".join(["sessions.id", *(f"usage.{column}" for column in ("key", *_LABELS, *_VALUES))])
 
-_FAILED = "status IN ('failed', 'interrupted')"
+_FAILED = "usage.status IN ('failed', 'interrupted')"
 _REQUEST, _TOOL = "usage.kind = 'request'", "usage.kind = 'tool'"
 _SUMS = ", ".join(
     [
