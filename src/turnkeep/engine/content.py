@@ -6,9 +6,10 @@ from typing import Any, TypeGuard
 import msgspec
 
 from turnkeep import providers
+from turnkeep.engine.sizes import ROOM, text_size
 from turnkeep.model.deltas import is_json_object
 from turnkeep.model.errors import InvalidInput
-from turnkeep.model.limits import MAX_MESSAGE_BYTES, checked_id
+from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolCall, ToolResult
 from turnkeep.model.values import from_json, plain, to_json
 from turnkeep.providers.messages import check_renderable
@@ -24,7 +25,8 @@ _FORMAT_OF_BLOCK = {
     "input_file": "openai-responses",
 }
 _BEDROCK_MEDIA = frozenset({"image", "document", "video", "cachePoint", "guardContent"})
-_MAX_OUTPUT_BYTES = MAX_MESSAGE_BYTES - 2**20
+# What is kept of an output past the limit. Storing takes several copies, and no model reads this much.
+_KEPT_CHARACTERS = 16 * 2**20
 
 
 def prompt_from(content: Content, key: str | None = None) -> Message:
@@ -109,13 +111,9 @@ def result_of(call: ToolCall, output: object, is_error: bool) -> ToolResult:
     is_json = False
     if content is None:
         content, is_json = (str.__str__(output), False) if isinstance(output, str) else _as_text(output)
-        if len(content) > _MAX_OUTPUT_BYTES // 4:
-            data = content.encode("utf-8", "surrogatepass")
-            if len(data) > _MAX_OUTPUT_BYTES:
-                content, is_json = data[:_MAX_OUTPUT_BYTES].decode("utf-8", "ignore"), False
-                content += (
-                    f"\n[Cut off: the output had {len(data):,} bytes, which is past the store's limit.]"
-                )
+        if len(content) > ROOM // 4 and (size := text_size(content)) > ROOM:
+            notice = f"\n[Cut off: the output had {size:,} bytes, which is past the store's limit.]"
+            content, is_json = content[:_KEPT_CHARACTERS] + notice, False
     return ToolResult(call.id, content, is_error, is_json, call_key=call.key)
 
 
@@ -124,10 +122,10 @@ def _as_parts(output: object) -> list[Text | File | Opaque] | None:
     if not any(isinstance(item, Text | File) for item in items):
         return None
     parts: list[Text | File | Opaque] = []
-    room = _MAX_OUTPUT_BYTES
+    room = ROOM
     for item in items:
         part = item if _is_sound(item) else Text(item if isinstance(item, str) else _as_text(item)[0])
-        size = len(part.text.encode("utf-8", "surrogatepass") if isinstance(part, Text) else part.data or b"")
+        size = text_size(part.text) if isinstance(part, Text) else len(part.data or b"")
         if size > room:
             part, size = Text(f"[Left out: a part of {size:,} bytes, which is past the store's limit.]"), 0
         parts.append(part)

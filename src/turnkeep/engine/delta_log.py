@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from turnkeep.engine.sizes import ReplySize
 from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import Delta, Draft, PutHead, PutPart
 from turnkeep.model.errors import TurnkeepError
@@ -22,7 +23,7 @@ class DeltaLog:
         self.outlives_database = writer.db.is_server
         self._writer = writer
         self._unsaved: list[Delta] = []
-        self._rows = 0
+        self._rows, self._size = 0, ReplySize()
         self._withheld: set[int] = set()
         self._filter: Filter | None = None
         self._scrub: Callable[[Iterable[Delta]], Iterable[Delta]] = iter
@@ -35,6 +36,7 @@ class DeltaLog:
         self._unsaved.append(head)
 
     def add(self, deltas: list[Delta]) -> None:
+        self._size.admit(deltas)
         self._follow_filter()
         self.draft.apply(deltas)
         is_unfiltered = self._writer.scope.keep_reasoning and not self._filter

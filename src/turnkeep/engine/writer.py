@@ -4,10 +4,11 @@ import os
 import time
 from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack, suppress
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from turnkeep.engine.fence import Fence, Leased
 from turnkeep.engine.metering import Meter
+from turnkeep.engine.sizes import in_fragments
 from turnkeep.engine.view import Commit, Scope, View
 from turnkeep.history.pairing import Pairing
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
@@ -17,6 +18,7 @@ from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import NOTICE, decode_own
 from turnkeep.storage.database import Conflict, Transaction
+from turnkeep.storage.failures import failure
 from turnkeep.storage.log import appending, streams
 from turnkeep.storage.log.batch import Batch, is_full
 
@@ -118,9 +120,10 @@ class Writer(View):
         if self.state.streaming:
             draft, damaged_rows = streams.load(self.db, self.codec, self.state.log)
             if (reply := draft.message()).parts:
-                entries.append(reply)
                 if damaged_rows:
                     reply.metadata = {"damaged_deltas": damaged_rows}
+                entries += in_fragments(reply)
+                reply = cast(Message, entries[-1])
         request = self.meter.request_recovered(self, reply)
         if entries or self.state.streaming or request:
             tools = self.meter.tools_end(self, abandoned, "interrupted")
@@ -261,9 +264,12 @@ class Writer(View):
     def _prepared(self, entries: Sequence[Entry]) -> tuple[Batch, list[Entry], int]:
         """The rows, what they decode to, and their size. Memory never holds the caller's objects."""
         batch = Batch(self.state.head)
-        encoded = [batch.add(self.scope.storable(entry, self.codec.filter)) for entry in entries]
-        batch.pack()
-        return batch, list(map(decode_own, encoded)), sum(len(item.payload) for item in encoded)
+        try:
+            encoded = [batch.add(self.scope.storable(entry, self.codec.filter)) for entry in entries]
+            batch.pack()
+            return batch, list(map(decode_own, encoded)), sum(len(item.payload) for item in encoded)
+        except MemoryError as error:
+            raise failure("out_of_memory", self.db.label, "this is too large to store now") from error
 
     def _remember(self, first: int, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -300,7 +306,11 @@ class Writer(View):
             if self._loose_bytes >= _SEAL_AT_CLOSE_BYTES:
                 appending.seal(tx, self.codec, self.state.log, self.state.sealed)
 
-        self.db.write("release", release, durable=False)
+        try:
+            self.db.write("release", release, durable=False)
+        except StorageError as error:
+            if error.code != "store_moved":  # there the lease ends with its lock, and nothing is lost
+                raise
 
 
 def steps(*each: Step | None) -> Step:

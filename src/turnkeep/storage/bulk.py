@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from turnkeep.model.messages import Usage
 from turnkeep.storage import changes
+from turnkeep.storage.catalog import LAST_WRITTEN
 from turnkeep.storage.codec import NOTICE, Codec, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
 from turnkeep.storage.log import rewriting
@@ -23,7 +24,7 @@ DESCRIPTIVE_COLUMNS = {
 
 def description_of(source: Source, codec: Codec, log: int) -> dict[str, Any]:
     # A session that is at the top of the lists already has its latest time in `appended_at`.
-    columns = ", ".join(DESCRIPTIVE_COLUMNS).replace("updated_at", "greatest(updated_at, appended_at)")
+    columns = ", ".join(DESCRIPTIVE_COLUMNS).replace("updated_at", LAST_WRITTEN)
     [row] = source.query(f"SELECT {columns} FROM sessions WHERE log = ?", log)
     return {
         name: from_column(value) if kind is str else int(value)

@@ -14,6 +14,7 @@ from turnkeep.storage import changes, details, records
 from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS
+from turnkeep.storage.maintenance import lineage
 
 ID_LENGTH = 24
 WORKFLOW_KIND = "workflow"
@@ -67,30 +68,58 @@ STATE_COLUMNS = (
     " THEN 1 ELSE 0 END, pending_inputs"
 )
 _STATE = f"SELECT {STATE_COLUMNS} FROM sessions"
-_TOUCH = "listed = 1, updated_at = greatest(updated_at, now_us())"
+# `updated_at` orders the lists, so it must rise even after the clock steps back. While it lies in the future,
+# `appended_at` has the true time.
+ABOVE_OTHERS = (
+    "(SELECT max(top.updated_at) + 1 FROM sessions AS top WHERE top.namespace = sessions.namespace)"
+)
+LAST_WRITTEN = (
+    "CASE WHEN appended_at > updated_at OR (appended_at > 0 AND updated_at > now_us())"
+    " THEN appended_at ELSE updated_at END AS last_written"
+)
+_TOUCH = f"listed = 1, appended_at = now_us(), updated_at = greatest(now_us(), {ABOVE_OTHERS})"
+# No damage leaves this many entries missing at the end of a log. A flipped bit in `head` does.
+MOST_MISSING = 2**14
 _INFO = (
     "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, channel,"
-    " workspace, trace, created_at, updated_at, greatest(updated_at, appended_at), pinned, archived_at,"
+    f" workspace, trace, created_at, updated_at, {LAST_WRITTEN}, pinned, archived_at,"
     " deleted_at FROM sessions"
 )
 
 
 def find(source: Source, namespace: str, id: str) -> State | None:
-    return state_from(source.query(f"{_STATE} WHERE namespace = ? AND id = ?", namespace, to_column(id)))
+    return state_from(
+        source, source.query(f"{_STATE} WHERE namespace = ? AND id = ?", namespace, to_column(id))
+    )
 
 
 def state_of(source: Source, log: int) -> State | None:
-    return state_from(source.query(f"{_STATE} WHERE log = ?", log))
+    return state_from(source, source.query(f"{_STATE} WHERE log = ?", log))
 
 
-def state_from(rows: list[Row]) -> State | None:
+def state_from(source: Source, rows: list[Row]) -> State | None:
     try:
         state = msgspec.convert(rows[0], State) if rows else None
     except msgspec.ValidationError as error:
         raise Damaged(f"a session's row: {error}") from error
-    if state and not 0 <= state.base <= state.head < MAX_NUMBER:
+    if state and not _is_possible(source, state):
         raise Damaged("a session's row is out of range")
     return state
+
+
+def _is_possible(source: Source, state: State) -> bool:
+    head = state.head
+    return (
+        0 < state.log <= MAX_NUMBER // 2
+        and 0 <= state.base <= head < MAX_NUMBER
+        and 0 <= state.sealed <= head
+        and 0 <= state.last_jump <= head
+        and 0 <= state.context_start <= head + 1
+        and state.token >= 0
+        and (
+            head - state.sealed < MOST_MISSING or head - lineage.last_entry(source, state.log) < MOST_MISSING
+        )
+    )
 
 
 class Inheritance(NamedTuple):
@@ -120,6 +149,8 @@ def insert(tx: Transaction, codec: Codec, new: NewSession, inherited: Inheritanc
     to_be_indexed(tx, log)
     if new.updated_at:  # it may sort too low for `changes.version` to notice
         changes.announce(tx, codec.namespace)
+    elif new.listed:
+        touch(tx, log)
     return int(log)
 
 

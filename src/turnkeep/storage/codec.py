@@ -172,6 +172,8 @@ def encode_entry(entry: Entry) -> Encoded:
         if len(payload) < _BLOB_BYTES_FROM or (len(payload) < _BLOB_TEXT_FROM and _BIN_16 not in payload):
             return Encoded(payload, blobs)
         _check_size(len(payload))
+        if len(payload) > 2**24:
+            payload = None  # its memory is better spent on the blobs
     tree = _escape(_builtins(entry), blobs)
     if payload is None or blobs:
         payload = _encode(Escaped(_encode(tree), list(blobs), isinstance(entry, Note)))

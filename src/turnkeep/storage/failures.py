@@ -21,6 +21,7 @@ _ADVICE = {
     "connection_failed": "check the URL and that the server is up",
     "authentication_failed": "check the user name and the password",
     "commit_unknown": "the write may have been kept; read the session again once the server is back",
+    "store_moved": "nothing was written; close every program that has the store open, then open it again",
     "closed": "open it again",
     "sql_failed": "run `turnkeep doctor`",
 }

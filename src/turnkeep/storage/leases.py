@@ -56,7 +56,7 @@ def acquire_if_free(db: Database, namespace: str, id: str) -> State | None:
     db.holders.hold(0, token)  # before anyone can see it; the log is not known yet
     try:
         state = catalog.state_from(
-            db.write_repeatable("lease", sql, *_terms(db, token), namespace, to_column(id), token)
+            db, db.write_repeatable("lease", sql, *_terms(db, token), namespace, to_column(id), token)
         )
     finally:
         if state:
@@ -112,6 +112,6 @@ def fence(tx: Transaction, state: State) -> None:
 def advance(tx: Transaction, state: State, columns: Mapping[str, int | str], *, touch: bool) -> None:
     """`fence`, and set these columns in the same statement. `touch` also notes the time."""
     changes = ", ".join([f"{name} = ?" for name in columns])
-    appended = ", appended_at = greatest(appended_at, now_us())" if touch else ""
+    appended = ", appended_at = now_us()" if touch else ""
     sql = f"UPDATE sessions SET {changes}{appended} {_FENCE}"
     tx.require(sql, *columns.values(), state.log, state.token, state.head, state.revision)

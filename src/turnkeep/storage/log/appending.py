@@ -15,7 +15,7 @@ from turnkeep.storage.log.rewriting import StoredRow, put_row
 
 # Its indexes are half of the pages that an append would write, so a session already on top stays put.
 _MOVE_TO_TOP = (
-    "UPDATE sessions SET updated_at = appended_at WHERE log = ? AND updated_at < appended_at"
+    f"UPDATE sessions SET updated_at = greatest(appended_at, {catalog.ABOVE_OTHERS}) WHERE log = ?"
     " AND (updated_at < appended_at - 1000000 OR EXISTS (SELECT 1 FROM sessions AS other"
     " WHERE other.namespace = sessions.namespace AND other.updated_at >= sessions.updated_at"
     " AND other.log <> sessions.log))"

@@ -30,8 +30,11 @@ class Standing(NamedTuple):
     is_empty: int
 
 
+# A time in the future only holds a session's place in the lists: see `catalog.ABOVE_OTHERS`.
+_IDLE_SINCE = "CASE WHEN updated_at > now_us() AND appended_at > 0 THEN appended_at ELSE updated_at END"
+_COLUMNS = ", ".join(Standing._fields[:-1]).replace("updated_at", _IDLE_SINCE)
 _STANDING = (
-    f"SELECT {', '.join(Standing._fields[:-1])}, CASE WHEN listed = 0 AND NOT EXISTS"
+    f"SELECT {_COLUMNS}, CASE WHEN listed = 0 AND NOT EXISTS"
     " (SELECT 1 FROM records r WHERE r.log = s.log AND r.kind NOT IN (?, ?)) AND NOT EXISTS"
     " (SELECT 1 FROM marks m WHERE m.log = s.log AND m.name <> ?) THEN 1 ELSE 0 END FROM sessions s"
 )
