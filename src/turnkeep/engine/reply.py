@@ -7,14 +7,13 @@ from msgspec.structs import replace
 
 from turnkeep import providers
 from turnkeep.engine.delta_log import DeltaLog
-from turnkeep.engine.view import LAST_REQUEST
-from turnkeep.engine.writer import Writer, steps
+from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import AddText, Delta, NewText, PutHead, PutPart
 from turnkeep.model.entries import Entry, Sent, now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
 from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
-from turnkeep.providers import History, SentRequest
+from turnkeep.providers import History
 
 _WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
 
@@ -43,11 +42,9 @@ class Reply:
             writer.check_may_move_on()
             if history:
                 entries: list[Entry] = [*self._continuation(history), Sent(now_ms())]
-                last_request, sent = writer.records(LAST_REQUEST, SentRequest), history._sent()
                 begun = writer.meter.request_begins(writer, self._origin)
-                also = steps(lambda tx: last_request.put(tx, "", sent), begun)
                 # On SQLite, not worth a sync: if power loss takes this, it takes the reply too.
-                writer.commit("request", entries, also, durable=self._deltas.outlives_database)
+                writer.commit_request(entries, history._sent(), begun, self._deltas.outlives_database)
                 if history._context.revision != writer.state.revision:
                     self._renew(history)
             self._phase = "open"
@@ -58,8 +55,8 @@ class Reply:
     def _renew(self, history: History) -> None:
         """A redaction came after the history was rendered, and its request has not been sent yet."""
         history._renew(self._writer.context())
-        self._origin, last_request = history._origin(), self._writer.records(LAST_REQUEST, SentRequest)
-        self._writer.write("request", lambda tx: last_request.put(tx, "", history._sent()), durable=False)
+        self._origin = history._origin()
+        self._writer.commit_request([], history._sent(), None, durable=False)
 
     def _continuation(self, history: History) -> list[Message]:
         """The "continue" turn that this request ends in, unless an earlier try of it stored that."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from turnkeep import providers
+from turnkeep.engine.recent import Recent
 from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
 from turnkeep.history.conversation import Conversation
@@ -45,6 +46,7 @@ class Scope(NamedTuple):
     delta_window: float = 0
     keep_reasoning: bool = True
     observers: Sequence[Callable[[Commit], None]] = ()
+    recent: Recent | None = None
 
     @property
     def namespace(self) -> str:
@@ -67,6 +69,8 @@ class View:
         self.damage: list[Damage] = []
         self._conversation: Conversation | None = None
         self._notes: dict[str, Any] = {}
+        self._last_entry: Entry | None = None  # of the loaded conversation
+        self._stored_bytes = 0
 
     def log_in(self, source: Source) -> Log:
         return Log(source, self.codec, self.state.log, self.state.base)
@@ -114,7 +118,7 @@ class View:
             self._notes.clear()
             if conversation := self._conversation:
                 self._conversation = None  # stays so if the read fails
-                self._conversation = self.fold(self.log.read([(old.head + 1, state.head)]), conversation)
+                self._conversation = self.fold(self._read([(old.head + 1, state.head)]), conversation)
 
     def forget(self) -> None:
         """Drop what is loaded; the next use reads it again."""
@@ -129,10 +133,21 @@ class View:
 
     def load(self, state: State) -> Conversation:
         self.log.damage = []
-        conversation = self.fold(self.log.read(self.branch(state.context_start, state)))
+        spans = self.branch(state.context_start, state)
+        if state is self.state:
+            self._stored_bytes = 0
+        conversation = self.fold(self._read(spans) if state is self.state else self.log.read(spans))
         conversation.acts += [(damage.last, "damage") for damage in self.log.damage]
         self.report(self.log.damage)
         return conversation
+
+    def _read(self, spans: list[Span]) -> list[Run]:
+        """Entries that end at the head, and that are to stay in memory."""
+        before = self.log.bytes_read
+        runs = self.log.read(spans)
+        self._stored_bytes += self.log.bytes_read - before
+        self._last_entry = runs[-1].entries[-1] if runs else None
+        return runs
 
     def report(self, found: list[Damage]) -> None:
         """Damage is passed over, but never in silence."""

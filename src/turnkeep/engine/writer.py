@@ -8,16 +8,18 @@ from typing import TypeVar, cast
 
 from turnkeep.engine.fence import Fence, Leased
 from turnkeep.engine.metering import Meter
+from turnkeep.engine.recent import Closed
 from turnkeep.engine.sizes import in_fragments
-from turnkeep.engine.view import Commit, Scope, View
+from turnkeep.engine.view import LAST_REQUEST, Commit, Scope, View
 from turnkeep.history.pairing import Pairing
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, StorageError
 from turnkeep.model.messages import Message, ToolResult
+from turnkeep.providers import SentRequest
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import NOTICE, decode_own
-from turnkeep.storage.database import Conflict, Transaction
+from turnkeep.storage.database import Conflict, Source, Transaction
 from turnkeep.storage.failures import failure
 from turnkeep.storage.log import appending, streams
 from turnkeep.storage.log.batch import Batch, is_full
@@ -25,8 +27,8 @@ from turnkeep.storage.log.batch import Batch, is_full
 T = TypeVar("T")
 Step = Callable[[Transaction], object]
 
-# Below this, packing at close would save less than it costs.
-_SEAL_AT_CLOSE_BYTES = 1024
+# A session that is resumed turn after turn would pack its last segment again at each close.
+_SEAL_RECALLED_BYTES = 32 * 1024
 
 
 class Writer(View):
@@ -49,6 +51,63 @@ class Writer(View):
         self._nonce = os.urandom(6).hex()
         self._in_doubt = False
         self._loose_bytes = 0
+        self._seal_at_close = appending.WORTH_SEALING_BYTES
+        self._sent: SentRequest | None = None
+        # An entry written at this revision shows that a database which holds it has had those redactions.
+        self._wrote_at_revision = 0
+
+    def recall(self) -> None:
+        """Start from what the store remembers of the session, as far as the database bears it out."""
+        recent = self.scope.recent
+        if not (closed := recent and recent.take(self.scope.namespace, self.state.log)):
+            return
+        self._loose_bytes, self._seal_at_close = closed.loose_bytes, _SEAL_RECALLED_BYTES
+        before = self.log.bytes_read
+        if (news := closed.news(self.log, self.state)) is None:
+            return
+        closed.conversation.apply(closed.state.head + 1, news)
+        self._conversation, self._wrote_at_revision = closed.conversation, self.state.revision
+        self._last_entry, self._stored_bytes = closed.last_entry, closed.stored_bytes
+        if news:
+            self._last_entry = news[-1]
+            self._stored_bytes += self.log.bytes_read - before
+        else:
+            self._notes, self._sent = closed.notes, closed.last_sent
+
+    def _memory(self) -> Closed | None:
+        """What is loaded, if a later writer could check it."""
+        is_sound = not (self._in_doubt or self.damage or self.log.damage)
+        if not (is_sound and self._conversation and self._last_entry):
+            return None
+        if self._wrote_at_revision != self.state.revision:
+            return None
+        return Closed(
+            codec=self.codec,
+            state=self.state,
+            conversation=self._conversation,
+            last_entry=self._last_entry,
+            stored_bytes=self._stored_bytes,
+            notes=self._notes.copy(),
+            last_sent=self._sent,
+            loose_bytes=self._loose_bytes,
+        )
+
+    def forget(self) -> None:
+        super().forget()
+        self._sent = None
+
+    def last_sent(self, source: Source | None = None) -> SentRequest | None:
+        return (self.holds_lease and self._sent) or super().last_sent(source)
+
+    def commit_request(
+        self, entries: Sequence[Entry], sent: SentRequest, also: Step | None, durable: bool
+    ) -> None:
+        """`commit`, with `sent` as the request that the next one is compared with."""
+        self._sent, revision = None, self.state.revision
+        record = self.records(LAST_REQUEST, SentRequest)
+        self.commit("request", entries, steps(lambda tx: record.put(tx, "", sent), also), durable=durable)
+        if revision == self.state.revision and not self.codec.filter:
+            self._sent = sent
 
     @property
     def holds_lease(self) -> bool:
@@ -197,6 +256,7 @@ class Writer(View):
             self._in_doubt = True  # until memory has caught up, in case Ctrl-C lands here
             self.state = state
             self._loose_bytes = 0 if state.sealed > old.sealed else self._loose_bytes + size
+            self._stored_bytes += size
             self._remember(old.head + 1, stored)
             self._in_doubt = False
             self._announce(name, stored, began)
@@ -267,11 +327,14 @@ class Writer(View):
         try:
             encoded = [batch.add(self.scope.storable(entry, self.codec.filter)) for entry in entries]
             batch.pack()
+            self._stored_bytes += sum(len(blob) for item in encoded for blob in item.blobs.values())
             return batch, list(map(decode_own, encoded)), sum(len(item.payload) for item in encoded)
         except MemoryError as error:
             raise failure("out_of_memory", self.db.label, "this is too large to store now") from error
 
     def _remember(self, first: int, entries: Sequence[Entry]) -> None:
+        if entries:
+            self._last_entry, self._wrote_at_revision = entries[-1], self.state.revision
         for entry in entries:
             if isinstance(entry, Jump | Boundary):
                 self.forget()
@@ -300,17 +363,27 @@ class Writer(View):
             measured = self.meter.tools_end(self, calls, "interrupted")
             self.commit("tool", [CallUpdate(key, "unknown", now_ms()) for key in keys], measured)
 
-        def release(tx: Transaction) -> None:
+        recent = self.scope.recent
+        memory = self._memory() if recent and recent.limit else None
+        seals = self._loose_bytes >= (self._seal_at_close if memory else appending.WORTH_SEALING_BYTES)
+
+        def release(tx: Transaction) -> int:
             leases.release(tx, self.state.log, self._fence.token)
             self.records(NOTICE, object).clear(tx)
-            if self._loose_bytes >= _SEAL_AT_CLOSE_BYTES:
-                appending.seal(tx, self.codec, self.state.log, self.state.sealed)
+            if seals:
+                return appending.seal(tx, self.codec, self.state.log, self.state.sealed)
+            return self.state.sealed
 
         try:
-            self.db.write("release", release, durable=False)
+            self.state.sealed = self.db.write("release", release, durable=False)
         except StorageError as error:
             if error.code != "store_moved":  # there the lease ends with its lock, and nothing is lost
                 raise
+            return
+        if recent and memory:
+            self.forget()  # it is the next writer's to change
+            memory.loose_bytes = 0 if seals else memory.loose_bytes
+            recent.keep(memory)
 
 
 def steps(*each: Step | None) -> Step:

@@ -132,6 +132,8 @@ class Leasing:
         try:
             if crashed:
                 writer.settle()
+            else:
+                writer.recall()
             found_file_rewind = crashed and restoring.roll_back_after_kill(writer)
             session = Session(writer, self.fork, self.open_sessions.remove, found_file_rewind)
         except BaseException:

@@ -2,13 +2,15 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from turnkeep.engine.access import ControlView
 from turnkeep.engine.content import Content
+from turnkeep.engine.recent import DEFAULT_BYTES, Recent
 from turnkeep.engine.view import Scope
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
@@ -58,6 +60,7 @@ def open(
     redact: Sequence[str] = (),
     redact_secrets: bool = False,
     retention: PruneRules | None = None,
+    cache_bytes: int = DEFAULT_BYTES,
 ) -> "Store":
     """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
 
@@ -67,12 +70,15 @@ def open(
     (default: 0 on SQLite, 0.05 on PostgreSQL). `keep_reasoning=False` keeps reasoning out of the store.
     The texts in `redact`, and with `redact_secrets` well-known kinds of secret, are replaced on write.
     `retention` holds rules for `prune`, which are applied on opening, at most once a day.
+    Recently closed sessions stay in memory for their next resume, within about `cache_bytes`; 0 keeps none.
     """
     if durability not in ("full", "process"):
         raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
     if not _seconds(lease_seconds, "lease_seconds"):
         raise InvalidInput("lease_seconds must be above 0")
     _seconds(delta_window or 0, "delta_window")
+    if type(cache_bytes) is not int or cache_bytes < 0:
+        raise InvalidInput(f"cache_bytes is a number of bytes, 0 or more, not {cache_bytes!r:.40}")
     namespace = catalog.stored_namespace(namespace)
     if retention is not None:
         check_rules(retention)
@@ -85,7 +91,7 @@ def open(
     db = open_database(target, settings, progress)
     if delta_window is None:
         delta_window = POSTGRES_DELTA_WINDOW if db.is_server else 0
-    scope = Scope(db, Codec(namespace, filter), delta_window, keep_reasoning)
+    scope = Scope(db, Codec(namespace, filter), delta_window, keep_reasoning, recent=Recent(db, cache_bytes))
     if retention and not read_only:
         from turnkeep.upkeep.pruning import apply_retention
 
@@ -329,7 +335,8 @@ class Store:
         from turnkeep.engine.write_filter import finders_for
         from turnkeep.upkeep.redaction import redact
 
-        return redact(self._scope, finders_for(text, secrets), dry_run)
+        with self._forgetting(not dry_run):
+            return redact(self._scope, finders_for(text, secrets), dry_run)
 
     def delete(self, id: str, *, permanently: bool = False) -> None:
         """Move a session and its subagents to the trash. Raises `SessionBusy` if one is being written.
@@ -338,7 +345,8 @@ class Store:
         """
         from turnkeep.upkeep import trash
 
-        trash.delete(self._scope, id, permanently)
+        with self._forgetting(permanently):
+            trash.delete(self._scope, id, permanently)
 
     def restore(self, id: str) -> None:
         """Bring a session back from the trash or the archive, with the subagents deleted along with it."""
@@ -355,7 +363,17 @@ class Store:
         from turnkeep.upkeep.pruning import Plan
 
         plan = Plan(self._scope, rules)
-        return plan.preview() if dry_run else plan.run()
+        with self._forgetting(not dry_run):
+            return plan.preview() if dry_run else plan.run()
+
+    @contextmanager
+    def _forgetting(self, destroys: bool) -> Iterator[None]:
+        """What is destroyed in the database must not linger in this process either."""
+        try:
+            yield
+        finally:
+            if destroys and self._scope.recent:
+                self._scope.recent.forget(self._scope.namespace)
 
     def backup(self, path: str | os.PathLike[str]) -> Checkup:
         """Write the store as it is at this instant to a new SQLite file, and verify it. Writers carry on."""
@@ -389,7 +407,9 @@ class Store:
         try:
             return self._open_sessions.close()
         finally:
-            self._db.close()
+            with closing(self._db):
+                if self._scope.recent:
+                    self._scope.recent.close()
 
     def __enter__(self) -> Self:
         return self

@@ -210,19 +210,26 @@ def join_row(payloads: list[bytes], first: int) -> bytes:
 
 def split_row(data: bytes, first: int) -> list[bytes]:
     """The payloads in a row, undecoded, so that what a newer release wrote survives repacking."""
+    return _split_body(unframe(data, seed=first))
+
+
+def _split_body(body: bytes | memoryview) -> list[bytes]:
     try:
-        return [bytes(raw) for raw in _split(unframe(data, seed=first))]
+        return [bytes(raw) for raw in _split(body)]
     except (msgspec.DecodeError, RecursionError) as error:
         raise Damaged(str(error)) from error
 
 
 def decode_row(data: bytes, first: int) -> Sequence[Entry | Escaped | Damaged]:
     """The entries in a row. One that cannot be decoded does not take the others with it."""
-    body = unframe(data, seed=first)
+    return decode_body(unframe(data, seed=first))
+
+
+def decode_body(body: bytes | memoryview) -> Sequence[Entry | Escaped | Damaged]:
     try:
         return _decode_entries(body)
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return [_decode_or_damage(payload) for payload in split_row(data, first)]
+        return [_decode_or_damage(payload) for payload in _split_body(body)]
 
 
 def _decode_or_damage(payload: bytes) -> Entry | Escaped | Damaged:

@@ -8,11 +8,13 @@ from turnkeep.history.transcript import title_from
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged
-from turnkeep.storage.database import Transaction
+from turnkeep.storage.database import Database, Transaction
 from turnkeep.storage.log.batch import Batch, is_full
 from turnkeep.storage.log.reading import MAX_NUMBER, Log, position
 from turnkeep.storage.log.rewriting import StoredRow, put_row
 
+# Below this, packing at the end of a session would save less than it costs.
+WORTH_SEALING_BYTES = 1024
 # Its indexes are half of the pages that an append would write, so a session already on top stays put.
 _MOVE_TO_TOP = (
     f"UPDATE sessions SET updated_at = greatest(appended_at, {catalog.ABOVE_OTHERS}) WHERE log = ?"
@@ -84,6 +86,20 @@ def seal(tx: Transaction, codec: Codec, log: int, sealed: int) -> int:
             sealed = start - 1 + (len(segment) if is_full(len(segment), sum(map(len, segment))) else 0)
     tx.run("UPDATE sessions SET sealed = ? WHERE log = ?", sealed, log)
     return sealed
+
+
+def seal_if_idle(db: Database, codec: Codec, state: State) -> None:
+    """`seal` with no lease. Fails with `Conflict` if the log was taken or changed since `state`."""
+
+    def work(tx: Transaction) -> None:
+        tx.require(
+            "SELECT 1 FROM sessions WHERE log = ? AND namespace = ? AND head = ? AND sealed = ? AND token = 0"
+            " FOR UPDATE",
+            *(state.log, codec.namespace, state.head, state.sealed),
+        )
+        seal(tx, codec, state.log, state.sealed)
+
+    db.write("seal", work, durable=False)
 
 
 def _segments(first: int, payloads: list[bytes]) -> Iterator[tuple[int, list[bytes]]]:

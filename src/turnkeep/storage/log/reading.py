@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from turnkeep.model.entries import Boundary, Damage, Entry, Note
-from turnkeep.storage.codec import Codec, Damaged, Escaped, decode_row, resolve, to_column
+from turnkeep.storage.codec import Codec, Damaged, Escaped, decode_body, resolve, to_column, unframe
 from turnkeep.storage.database import Source
 from turnkeep.storage.log import blobs
 
@@ -63,6 +63,7 @@ class Log:
     def __init__(self, source: Source, codec: Codec, id: int, base: int) -> None:
         self.source, self.codec, self.id, self.base = source, codec, id, base
         self.damage: list[Damage] = []
+        self.bytes_read = 0  # uncompressed
         self._inherited: list[Piece] | None = None if base else []
 
     def pieces(self, first: int, last: int) -> list[Piece]:
@@ -194,10 +195,12 @@ class Log:
             for at, size, data in rows:
                 try:
                     row_first = first_number(at, size)
-                    entries = decode_row(self.codec.decrypt(data, log, at & MAX_NUMBER), row_first)
+                    body = unframe(self.codec.decrypt(data, log, at & MAX_NUMBER), seed=row_first)
+                    entries = decode_body(body)
                 except Damaged as error:
                     damage = error
                     continue
+                self.bytes_read += len(body)
                 found += [damage] * (row_first - first - len(found))
                 found += entries[first + len(found) - row_first : end - row_first + 1]
             found += [damage] * (end + 1 - first - len(found))
@@ -207,6 +210,7 @@ class Log:
         escaped = [entry for entries, index, _ in odd if isinstance(entry := entries[index], Escaped)]
         digests = [digest for entry in escaped if notes or not entry.is_note for digest in entry.digests]
         found = blobs.fetch(self.source, self.codec, digests)
+        self.bytes_read += sum(len(found.get(digest, b"")) for digest in digests)
         for entries, index, number in odd:
             entry, entries[index] = entries[index], _BLANK
             if isinstance(entry, Damaged):
