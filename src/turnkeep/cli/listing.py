@@ -12,11 +12,12 @@ from turnkeep.cli.output import local_time, one_line, print_json
 @click.command("list")
 @click.option("--all", "everywhere", is_flag=True, help="Sessions of every directory.")
 @click.option("--subagents", is_flag=True, help="Include subagents' sessions.")
+@click.option("--source", metavar="TOOL", help="Only sessions that came from that tool, such as codex.")
 @click.option(
     "--limit", type=click.IntRange(min=0), default=50, metavar="N", help="At most N (default 50; 0: all)."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
-def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) -> None:
+def list_sessions(everywhere: bool, subagents: bool, source: str | None, limit: int, as_json: bool) -> None:
     """List this directory's sessions, newest first.
 
     \b
@@ -26,11 +27,15 @@ def list_sessions(everywhere: bool, subagents: bool, limit: int, as_json: bool) 
     """
     store = stores.facts_for_reading()
     directory = None if everywhere else os.path.realpath(os.curdir)
-    sessions = store.sessions(limit, subagents=subagents, directory=directory)
+    sessions = store.sessions(limit, subagents=subagents, directory=directory, source=source)
     if as_json:
         print_json(sessions)
     elif sessions:
         print_table(sessions, directories=everywhere)
+    elif source:
+        click.echo(
+            f"No sessions from {one_line(source)}{'' if everywhere else ' in this directory'}.", err=True
+        )
     elif store.sessions(1, subagents=True, directory=directory):
         click.echo("There are only subagents' sessions. --subagents shows them.", err=True)
     elif everywhere:
@@ -50,6 +55,9 @@ def print_table(sessions: list[SessionInfo], *, directories: bool) -> None:
         for info in sessions
     ]
     rows = [row if directories else row[:-1] for row in rows]
+    if any(info.source for info in sessions):
+        for row, source in zip(rows, ["SOURCE", *(info.source for info in sessions)], strict=True):
+            row.insert(2, one_line(source or ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     click.echo("\n".join([click.style(header, bold=True), *lines]))

@@ -49,6 +49,8 @@ def show(id: str, branches: bool, branch: str | None, last: int | None, full: bo
         if as_json:
             print_json([_as_json(message) for message in messages])
         else:
+            if source := session.info().source:
+                click.secho(f"Source: {one_line(source)}\n", dim=True)
             for message in messages:
                 print_message(message, full=full)
 

@@ -32,8 +32,16 @@ _TOOL_COLUMNS = ["CALLS", "FAILED", "SECONDS"]
 )
 @click.option("--since", type=MOMENT, help="A date such as 2026-03-01, or an age such as 7d.")
 @click.option("--until", type=MOMENT, help="Only what came before that date or age.")
+@click.option("--source", metavar="TOOL", help="Only sessions that came from that tool, such as codex.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
-def usage(id: str | None, by: Group, since: datetime | None, until: datetime | None, as_json: bool) -> None:
+def usage(
+    id: str | None,
+    by: Group,
+    since: datetime | None,
+    until: datetime | None,
+    source: str | None,
+    as_json: bool,
+) -> None:
     """Show tokens and time, for the whole namespace or for one session.
 
     Input includes cached tokens, and output includes reasoning.
@@ -46,7 +54,7 @@ def usage(id: str | None, by: Group, since: datetime | None, until: datetime | N
     """
     store = open_for_reading(must_exist=id is not None)
     report = store.usage if id is None else store.read(session_id(store, id)).usage
-    totals = report.totals(by, since=since, until=until)
+    totals = report.totals(by, since=since, until=until, source=source)
     if as_json:
         print_json(
             [

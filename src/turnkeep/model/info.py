@@ -26,5 +26,6 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     channel: str | None = None
     workspace: str | None = None
     trace: str | None = None
+    source: str | None = None  # the tool or framework that it came from, such as "codex"
     folders: list[str] = []
     metadata: dict[str, Any] = {}

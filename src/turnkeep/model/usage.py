@@ -8,7 +8,7 @@ from msgspec import Struct
 from turnkeep.model.messages import Usage
 
 UsageStatus = Literal["running", "completed", "failed", "interrupted"]
-Group = Literal["session", "turn", "day", "model", "provider", "tool", "workspace", "trace"]
+Group = Literal["session", "turn", "day", "model", "provider", "tool", "workspace", "trace", "source"]
 
 
 class UsageFact(Struct, frozen=True, kw_only=True):

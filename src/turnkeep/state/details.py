@@ -12,7 +12,7 @@ from turnkeep.state.checks import Directory
 from turnkeep.storage import catalog
 from turnkeep.storage.database import Source, Transaction
 
-LABELS = ("channel", "workspace", "trace")
+LABELS = ("channel", "workspace", "trace", "source")
 
 
 class Details(TypedDict, total=False):
@@ -22,6 +22,7 @@ class Details(TypedDict, total=False):
     channel: str | None
     workspace: str | None
     trace: str | None
+    source: str | None
     folders: Sequence[Directory] | None
     pinned: bool
     metadata: Mapping[str, Any]
@@ -43,6 +44,7 @@ class Filters(TypedDict, total=False):
     channel: str | None
     workspace: str | None
     trace: str | None
+    source: str | None
     title_source: str | None
     folder: Directory | None
     metadata: Mapping[str, Any] | None

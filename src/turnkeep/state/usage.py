@@ -22,6 +22,7 @@ class Filters(TypedDict, total=False):
     until: datetime | None
     workspace: str | None
     trace: str | None
+    source: str | None
 
 
 class UsageReport:

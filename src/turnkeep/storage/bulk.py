@@ -16,7 +16,7 @@ T = TypeVar("T")
 # The columns that describe a session, as opposed to its log and its lease.
 DESCRIPTIVE_COLUMNS = {
     **dict.fromkeys(("kind", "title", "title_source", "directory", "parent_id", "forked_from"), str),
-    **dict.fromkeys(("channel", "workspace", "trace", "repository"), str),
+    **dict.fromkeys(("channel", "workspace", "trace", "repository", "source"), str),
     **dict.fromkeys(("has_details", "pending_inputs"), int),
     **dict.fromkeys(("listed", "created_at", "updated_at", "pinned", "archived_at", "deleted_at"), int),
 }

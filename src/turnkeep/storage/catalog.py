@@ -57,6 +57,7 @@ class NewSession(msgspec.Struct, kw_only=True):
     created_at: int = 0
     updated_at: int = 0
     repository: str = ""
+    source: str = ""
 
 
 _FIRST = f"log * {2**NUMBER_BITS}"
@@ -81,7 +82,7 @@ _TOUCH = f"listed = 1, appended_at = now_us(), updated_at = greatest(now_us(), {
 # No damage leaves this many entries missing at the end of a log. A flipped bit in `head` does.
 MOST_MISSING = 2**14
 _INFO = (
-    "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, channel,"
+    "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, source, channel,"
     f" workspace, trace, created_at, updated_at, {LAST_WRITTEN}, pinned, archived_at,"
     " deleted_at FROM sessions"
 )
@@ -203,7 +204,7 @@ def name_after_prompt(tx: Transaction, codec: Codec, log: int, title: str) -> No
 
 def inherit(tx: Transaction, codec: Codec, source: int, log: int, *kinds: str) -> None:
     """Give a new fork the labels, folders and metadata of its source, and its records of these kinds."""
-    columns = "channel, workspace, trace, repository, has_details"
+    columns = "source, channel, workspace, trace, repository, has_details"
     sql = f"UPDATE sessions SET ({columns}) = (SELECT {columns} FROM sessions WHERE log = ?) WHERE log = ?"
     tx.run(sql, source, log)
     records.copy(tx, codec, source, log, details.FOLDER, details.METADATA, *kinds)
@@ -262,6 +263,7 @@ def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -
 def page(
     source: Source,
     codec: Codec,
+    /,
     *,
     limit: int | None,
     after: str | None = None,
@@ -324,7 +326,7 @@ def _infos(source: Source, codec: Codec, rows: list[Row]) -> list[SessionInfo]:
 def _info(row: Row, more: dict[str, Any]) -> SessionInfo:
     log, _, *texts, created_at, sorted_at, updated_at, pinned, archived_at, deleted_at = row
     id, title, title_source, directory, kind, parent, forked_from, *labels = map(from_column, texts)
-    channel, workspace, trace = labels
+    source, channel, workspace, trace = labels
     return SessionInfo(
         id=id,
         title=title or None,
@@ -342,5 +344,6 @@ def _info(row: Row, more: dict[str, Any]) -> SessionInfo:
         channel=channel or None,
         workspace=workspace or None,
         trace=trace or None,
+        source=source or None,
         **more,
     )

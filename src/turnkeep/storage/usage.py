@@ -63,6 +63,7 @@ GROUPS = {
     "tool": ("name", "tool"),
     "workspace": ("usage.workspace", ""),
     "trace": ("usage.trace", ""),
+    "source": ("sessions.source", ""),
 }
 
 
@@ -77,6 +78,7 @@ class Selection(NamedTuple):
     trace: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    source: str | None = None
 
     def where(self) -> tuple[str, list[Any]]:
         conditions: dict[str, Any] = {
@@ -85,6 +87,7 @@ class Selection(NamedTuple):
             "usage.kind = ?": self.kind,
             "usage.workspace = ?": self.workspace,
             "usage.trace = ?": self.trace,
+            "sessions.source = ?": self.source,
             "started_at >= ?": self.since and _microseconds_of(self.since),
             "started_at < ?": self.until and _microseconds_of(self.until),
         }

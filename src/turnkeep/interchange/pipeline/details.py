@@ -28,7 +28,9 @@ class Details(Struct):
     summary: str = ""
     kind: str = "chat"
     channel: str = ""
+    source: str = ""
     parent: str = ""
+    forked_from: str = ""
     folders: list[str] = field(default_factory=list)
     created_ms: int = 0
     updated_ms: int = 0

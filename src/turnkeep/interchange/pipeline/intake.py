@@ -48,6 +48,7 @@ class Intake:
             self.aliases[digest(alias)] = candidate
         merge = Merge(self.staging, self.stage(candidate, state), self.source, receipt, key, self._conclude)
         self._open[candidate] = merge
+        merge.draft.details.source = self.report.format or ""
         return merge.draft
 
     def stage(self, id: str, state: State | None) -> Staged:

@@ -162,6 +162,8 @@ class Merge:
             "title_source": details.title_source if details.title else "",
             "directory": self._staging.listed_form(details.folders[0]) if details.folders else "",
             "parent_id": details.parent,
+            "forked_from": details.forked_from,
+            "source": details.source,
         }
 
     def _updates(self, fresh: set[str], stored: dict[str, Any]) -> dict[str, Any]:

@@ -32,3 +32,6 @@ BEGIN
 END $$;
 CREATE TRIGGER status_goes_stale BEFORE UPDATE OF head ON sessions FOR EACH ROW
 WHEN (NEW.head <> NEW.status_head AND NEW.status <> '') EXECUTE FUNCTION forget_status();
+
+-- The tool or framework that a session came from.
+ALTER TABLE sessions ADD COLUMN source TEXT COLLATE "C" NOT NULL DEFAULT '';

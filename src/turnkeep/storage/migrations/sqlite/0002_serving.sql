@@ -29,3 +29,6 @@ WHEN new.head <> new.status_head AND new.status <> ''
 BEGIN
     UPDATE sessions SET status = '', stopping = 0 WHERE log = new.log;
 END;
+
+-- The tool or framework that a session came from.
+ALTER TABLE sessions ADD COLUMN source TEXT NOT NULL DEFAULT '';
