@@ -58,9 +58,9 @@ def all_exist(source: Source, namespace: str, ids: Sequence[str]) -> bool:
 def put_requests(tx: Transaction, rows: Sequence[Row]) -> None:
     """As `usage.put`, for the many requests of an import, which come with no durations or labels.
 
-    A row is the log, key, model, provider, status, turn, start and tokens, as their columns hold them.
+    A row is the log, key, model, provider, status, turn, start, tokens and cost, as the columns hold them.
     """
-    columns = ("name", "provider", "status", "turn", "started_at", *Usage.__struct_fields__)
+    columns = ("name", "provider", "status", "turn", "started_at", *Usage.__struct_fields__, "cost")
     if rows:
         tx.run_many(
             f"INSERT INTO usage (kind, workspace, trace, log, key, {', '.join(columns)})"
@@ -74,7 +74,7 @@ def put_tool_calls(tx: Transaction, rows: Sequence[Row]) -> None:
     """A row is the log, key, tool, status, turn and start. An outcome that is known already stands."""
     if rows:
         tx.run_many(
-            f"INSERT INTO usage (kind, provider, workspace, trace, {', '.join(Usage.__struct_fields__)},"
+            f"INSERT INTO usage (kind, provider, workspace, trace, {', '.join(Usage.__struct_fields__[:5])},"
             " log, key, name, status, turn, started_at)"
             " VALUES ('tool', '', '', '', 0, 0, 0, 0, 0, ?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (log, key) DO UPDATE SET status = excluded.status"

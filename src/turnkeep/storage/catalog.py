@@ -82,8 +82,8 @@ _TOUCH = f"listed = 1, appended_at = now_us(), updated_at = greatest(now_us(), {
 # No damage leaves this many entries missing at the end of a log. A flipped bit in `head` does.
 MOST_MISSING = 2**14
 _INFO = (
-    "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, source, channel,"
-    f" workspace, trace, created_at, updated_at, {LAST_WRITTEN}, pinned, archived_at,"
+    "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, source,"
+    f" channel, workspace, trace, created_at, updated_at, {LAST_WRITTEN}, pinned, archived_at,"
     " deleted_at FROM sessions"
 )
 

@@ -6,6 +6,7 @@ A message that changed at the source starts a new branch: nothing stored is ever
 """
 
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct, field
@@ -51,6 +52,7 @@ class Spending(Struct, gc=False):
     turn: str = ""
     interrupted: bool = False
     calls: tuple[ToolCall, ...] = ()
+    cost: Decimal | None = None  # the source's own figure, in dollars
 
 
 class _Node(Struct, gc=False):

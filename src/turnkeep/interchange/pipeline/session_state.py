@@ -114,7 +114,11 @@ class Bill(Struct):
                 origin = one.origin or _NO_ORIGIN
                 model, provider = to_column(origin.model), to_column(origin.provider)
                 status = "interrupted" if one.interrupted else "completed"
-                requests.append((log, one.key, model, provider, status, turn, start, *astuple(one.usage)[:5]))
+                *tokens, tier = astuple(one.usage)
+                cost = None if one.cost is None else round(one.cost * 10**12)
+                requests.append(
+                    (log, one.key, model, provider, status, turn, start, *tokens, to_column(tier), cost)
+                )
             for call in one.calls:
                 status = _OUTCOMES[self.call_failed.get(call.key)]
                 calls.append((log, call.key, to_column(call.name), status, turn, start))
