@@ -68,7 +68,8 @@ class Connection(Transaction):
             if self.query("PRAGMA data_version") == untouched:
                 return
             self.execute("ROLLBACK")
-        self.sync_at("FULL" if durable else "NORMAL")
+        # EXTRA is FULL under WAL. With a rollback journal it also syncs the removal, which is the commit.
+        self.sync_at("EXTRA" if durable else "NORMAL")
         self.execute("BEGIN IMMEDIATE")
 
     def run(self, sql: str, *params: Any) -> None:

@@ -22,6 +22,7 @@ from turnkeep.storage.sqlite.connection import Connection
 from turnkeep.storage.sqlite.lock_file import LockFile
 from turnkeep.storage.sqlite.search import Fts5Index
 from turnkeep.storage.sqlite.upkeep import SqliteUpkeep
+from turnkeep.storage.sqlite.whereabouts import Whereabouts
 
 T = TypeVar("T")
 
@@ -64,8 +65,10 @@ class SqliteDatabase(Database):
         self._write_lock = threading.RLock()
         self._forced_checkpoint_pages = WAL_LIMIT_PAGES
         self._wrote = False
+        self._place = None if self.in_memory else Whereabouts(path)
         with disk.operation("open", path):
-            if not self.in_memory:
+            if self._place:
+                self._place.before_open()
                 self._create_file()
         _open_databases.add(self)
 
@@ -95,12 +98,16 @@ class SqliteDatabase(Database):
             elif not self._is_writable():
                 name = f"file:{self.path.translate(_URI_ESCAPES)}?immutable=1"
                 flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+        if self._place:
+            self._place.before_connect()
         had_wal = os.path.exists(self.path + "-wal")
         with _creation_lock:
             connection = Connection(apsw.Connection(name, flags), self.settings.timeout)
         try:
+            if self._place:
+                self._place.after_connect()
             connection.run(
-                "PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF; PRAGMA cell_size_check = ON;"
+                "PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST; PRAGMA cell_size_check = ON;"
                 " PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;"
                 f" PRAGMA journal_size_limit = {2 * CHECKPOINT_PAGES * _PAGE_BYTES};"
                 f" PRAGMA query_only = {int(self.settings.read_only)}"
@@ -122,20 +129,44 @@ class SqliteDatabase(Database):
     def _lend(self, action: Callable[[Connection], T]) -> T:
         with self._pool_lock:
             self._check_open()
+            if self._place and self._place.refusal:
+                raise self._place.error()
             self._lent += 1
             connection = self._idle.pop() if self._idle else None
         try:
             connection = connection or self._connect()
             return action(connection)
         except _ERRORS as error:
+            if connection and self._place and self._place.has_left():
+                raise self._give_up(connection) from error
             raise self._translated(error, connection) from error
         finally:
             with self._pool_lock:
                 self._lent -= 1
                 if connection and self.closed:
-                    connection.raw.close()
+                    self._disconnect(connection)
                 elif connection:
                     self._idle.append(connection)
+
+    def _give_up(self, connection: Connection) -> StorageError:
+        def empty_wal() -> bool:
+            with suppress(apsw.Error):
+                if connection.raw.in_transaction:
+                    connection.execute("ROLLBACK")
+                connection.raw.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+                return True
+            return False
+
+        assert self._place
+        if not self.settings.read_only:
+            self._place.give_up(empty_wal)
+        return self._place.error()
+
+    def _disconnect(self, connection: Connection) -> None:
+        with suppress(apsw.Error):  # a failed last checkpoint leaves every commit safe in the WAL
+            if self._place and self._place.refusal:
+                connection.raw.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            connection.raw.close()
 
     def query(self, sql: str, *params: Any) -> list[Row]:
         return self.using(lambda connection: connection.query(sql, *params))
@@ -159,6 +190,8 @@ class SqliteDatabase(Database):
             connection.waiter.on_wait = on_wait
             try:
                 connection.begin(durable)
+                if self._place and not self._place.is_in_place(durable):
+                    raise self._give_up(connection)
                 result = work(connection)
                 execute("COMMIT")
             except BaseException:
@@ -232,7 +265,7 @@ class SqliteDatabase(Database):
         with self._write_lock:
             if self.closed:
                 return
-            if self._wrote and not self.in_memory:
+            if self._wrote and self._place and not self._place.has_left():
                 with suppress(StorageError):  # only tidying: the pages are reused anyway
                     self.using(self._give_back_free_pages)
             with self._pool_lock:
@@ -249,9 +282,12 @@ class SqliteDatabase(Database):
             connection.run("PRAGMA incremental_vacuum(1000)")
 
     def _close_idle(self) -> None:
+        if self._place:
+            if self._idle and self._place.has_left():
+                self._give_up(self._idle[-1])
+            self._place.let_go()
         while self._idle:
-            with suppress(apsw.Error):  # a failed last checkpoint leaves every commit safe in the WAL
-                self._idle.pop().raw.close()
+            self._disconnect(self._idle.pop())
 
     def _translated(self, error: Exception, connection: Connection | None) -> StorageError:
         code = _CODE_OF_RESULT.get(getattr(error, "result", 0), "sql_failed")

@@ -2,6 +2,7 @@
 
 A writer locks one byte of a side file, at the offset given by its lease token. The kernel drops the lock
 when the process dies, which also works between containers that share the folder but not their process ids.
+On Linux it locks the folder too, in case someone takes the side file for litter.
 """
 
 import errno
@@ -12,6 +13,7 @@ import threading
 from typing import IO
 
 from turnkeep.storage import disk
+from turnkeep.storage.sqlite.folder_locks import SLOTS, FolderLocks, lock_request
 
 if sys.platform == "win32":
     import msvcrt
@@ -29,6 +31,7 @@ class LockFile:
     def __init__(self, path: str | None) -> None:
         self._path = path
         self._tokens: set[int] = set()
+        self._in_folder = FolderLocks(path) if path else None
         if path:
             with _lock:
                 _users[path] = _users.get(path, 0) + 1
@@ -38,6 +41,8 @@ class LockFile:
             if self._path:
                 with disk.operation("lock", self._path):
                     _set_lock(_open(self._path), token, True)
+            if self._in_folder:
+                self._in_folder.set(token, True)
             self._tokens.add(token)
             _tokens_held_here.add((self._path, token))
 
@@ -45,22 +50,28 @@ class LockFile:
         with _lock:
             if self._path and (self._path, token) in _tokens_held_here:
                 _set_lock(_open(self._path), token, False)
+            if self._in_folder:
+                self._in_folder.set(token, False)
             self._tokens.discard(token)
             _tokens_held_here.discard((self._path, token))
 
     def is_alive(self, token: int, holder: str, expired: bool) -> bool:
         with _lock:
-            if (self._path, token) in _tokens_held_here:
+            if (self._path, token) in _tokens_held_here or (
+                self._in_folder and self._in_folder.any_held(token)
+            ):
                 return True
             if not self._path or not os.path.exists(self._path):
                 return False
             with disk.operation("lock", self._path):
-                return _is_locked(_open(self._path), token)
+                return _is_locked(_open(self._path), token % SLOTS)
 
     def close(self) -> None:
         with _lock:
             for token in list(self._tokens):
                 self.drop(token)
+            if self._in_folder:
+                self._in_folder.drop_all()
             if self._path:
                 _users[self._path] -= 1
                 if not _users[self._path] and self._path in _files:
@@ -74,24 +85,20 @@ def _open(path: str) -> int:
     return _files[path].fileno()
 
 
-def _request(kind: int, offset: int) -> bytes:
-    return struct.pack("hhqqi4x", kind, os.SEEK_SET, offset, 1, 0)
-
-
 def _set_lock(descriptor: int, offset: int, locked: bool) -> None:
     if sys.platform == "win32":
         os.lseek(descriptor, offset, os.SEEK_SET)
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
     elif sys.platform == "linux":
         kind = fcntl.F_WRLCK if locked else fcntl.F_UNLCK
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _request(kind, offset))
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, lock_request(kind, offset))
     else:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN, 1, offset)
 
 
 def _is_locked(descriptor: int, offset: int) -> bool:
     if sys.platform == "linux":
-        answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _request(fcntl.F_WRLCK, offset))
+        answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, lock_request(fcntl.F_WRLCK, offset))
         return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
     try:
         _set_lock(descriptor, offset, True)

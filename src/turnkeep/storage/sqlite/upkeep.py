@@ -42,7 +42,7 @@ class SqliteUpkeep:
     def wipe(self) -> None:
         def vacuum(connection: Connection) -> None:
             try:  # the copy that VACUUM makes may be larger than memory
-                connection.sync_at("FULL")
+                connection.sync_at("EXTRA")
                 connection.run("PRAGMA temp_store = FILE; VACUUM")
             finally:
                 connection.run("PRAGMA temp_store = MEMORY")
