@@ -190,7 +190,7 @@ class SqliteDatabase(Database):
             connection.waiter.on_wait = on_wait
             try:
                 connection.begin(durable)
-                if self._place and not self._place.is_in_place(durable):
+                if self._place and not self._place.is_in_place():
                     raise self._give_up(connection)
                 result = work(connection)
                 execute("COMMIT")

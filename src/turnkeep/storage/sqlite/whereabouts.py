@@ -16,7 +16,7 @@ from turnkeep.model.errors import StorageError
 from turnkeep.storage.failures import failure
 from turnkeep.storage.sqlite.folder_locks import SLOTS, FolderLocks
 
-# The file is looked at in every write. Its side files are, in a run of unsynced writes, this often.
+# The file is looked at in every write. Its side files are, in a quick run of writes, this often.
 _SIDES_EVERY_SECONDS = 0.01
 _SIDES = ("-wal", "-shm")
 _SIGNATURE, _MODE_AT, _ROLLBACK_MODE = b"SQLite format 3\0", 18, 1
@@ -61,7 +61,7 @@ class Whereabouts:
         cause = self.refusal or "the file was moved, removed or replaced while it was open"
         return failure("store_moved", self._path, cause)
 
-    def is_in_place(self, thorough: bool) -> bool:
+    def is_in_place(self) -> bool:
         """Call it inside a write transaction, which keeps the side files where they are."""
         try:
             status = os.stat(self._path)
@@ -79,7 +79,7 @@ class Whereabouts:
             if self._is_overwritten():
                 return False
             self._version = version
-        if (now := time.monotonic()) < self._sides_due and not thorough:
+        if (now := time.monotonic()) < self._sides_due:
             return True
         self._sides_due = now + _SIDES_EVERY_SECONDS
         files = self._files()
