@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     # isort: off
+    from turnkeep.following.events import FollowEvent as FollowEvent
     from turnkeep.history.notices import missing_result as missing_result
     from turnkeep.interchange.exporting import export_session as export_session
     from turnkeep.interchange.importing import import_sessions as import_sessions
@@ -24,11 +25,13 @@ if TYPE_CHECKING:
         SessionBusy as SessionBusy,
         SessionNotFound as SessionNotFound,
         StepFailed as StepFailed,
+        Stopped as Stopped,
         StorageError as StorageError,
         TurnkeepError as TurnkeepError,
     )
     from turnkeep.model.info import SessionInfo as SessionInfo
     from turnkeep.model.messages import (
+        Decision as Decision,
         File as File,
         Message as Message,
         Opaque as Opaque,
@@ -53,6 +56,7 @@ if TYPE_CHECKING:
         Redaction as Redaction,
         SearchHit as SearchHit,
     )
+    from turnkeep.model.turn import Ending as Ending, TurnStatus as TurnStatus, WaitingCall as WaitingCall
     from turnkeep.model.usage import UsageFact as UsageFact, UsageTotal as UsageTotal
     from turnkeep.model.workflow import (
         WorkflowEvent as WorkflowEvent,
@@ -107,11 +111,13 @@ _NAMES_BY_MODULE = {
         "SessionBusy",
         "SessionNotFound",
         "StepFailed",
+        "Stopped",
         "StorageError",
         "TurnkeepError",
     ],
     "model.info": ["SessionInfo"],
     "model.messages": [
+        "Decision",
         "File",
         "Message",
         "Opaque",
@@ -124,6 +130,8 @@ _NAMES_BY_MODULE = {
     ],
     "model.project": ["Drift", "FolderState", "ProjectSnapshot"],
     "model.reports": ["Checkup", "Finding", "Problem", "Pruned", "Pruning", "Redaction", "SearchHit"],
+    "model.turn": ["Ending", "TurnStatus", "WaitingCall"],
+    "following.events": ["FollowEvent"],
     "model.usage": ["UsageFact", "UsageTotal"],
     "model.workflow": ["WorkflowEvent", "WorkflowInfo", "WorkflowStep"],
     "providers": ["Divergence", "History", "Repair", "RestorePolicy", "check", "convert", "parse"],

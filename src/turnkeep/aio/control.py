@@ -10,6 +10,10 @@ class Control(Twin[control.Control]):
 
     info = awaited(control.Control.info)
     update = awaited(control.Control.update)
+    stop = awaited(control.Control.stop)
+    approve = awaited(control.Control.approve)
+    deny = awaited(control.Control.deny)
+    finish_tool = awaited(control.Control.finish_tool)
 
     @property
     def id(self) -> str:

@@ -12,10 +12,12 @@ from turnkeep.aio import state
 from turnkeep.aio.bridge import WAIT_STEP, Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
 from turnkeep.aio.log import SessionLog
-from turnkeep.engine import content, reply
+from turnkeep.engine import calls, content, reply
 from turnkeep.engine.calls import key_of
 from turnkeep.engine.compaction import Compaction
+from turnkeep.model.errors import Stopped
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
+from turnkeep.model.turn import Ending, TurnStatus, shown_status
 from turnkeep.providers import History
 from turnkeep.sessions import reader, session
 from turnkeep.sessions.recovery import Recovery
@@ -34,12 +36,19 @@ class _Reading(Twin[R]):
         self._look()
 
     def _look(self) -> None:
-        self._needs_reply, self._open_calls = self.sync.needs_reply, self.sync.open_calls
+        view = self.sync._view
+        with view.lock:
+            view.sync()
+            self._needs_reply, self._open_calls = calls.needs_reply(view), calls.open_calls(view)
 
     async def _run(self, action: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
         def act_and_look() -> T:
             with self.sync._view.lock:
-                result = action()
+                try:
+                    result = action()
+                except Stopped:
+                    self._look()
+                    raise
                 self._look()
                 return result
 
@@ -48,6 +57,10 @@ class _Reading(Twin[R]):
     @property
     def id(self) -> str:
         return self.sync.id
+
+    @property
+    def namespace(self) -> str:
+        return self.sync.namespace
 
     @property
     def needs_reply(self) -> bool:
@@ -65,6 +78,7 @@ class _Reading(Twin[R]):
     items = awaited(reader.SessionReader.items)
     transcript = awaited(reader.SessionReader.transcript)
     branches = awaited(reader.SessionReader.branches)
+    siblings = awaited(reader.SessionReader.siblings)
     call = awaited(reader.SessionReader.call)
 
     @property
@@ -116,6 +130,15 @@ class SessionReader(_Reading[reader.SessionReader]):
         super().__init__(sync)
         self.files = FileHistory(sync.files)
 
+    @property
+    def status(self) -> Awaitable[TurnStatus]:
+        """Awaited, since another worker moves it."""
+        return self._run(lambda: self.sync.status)
+
+    @property
+    def ending(self) -> Awaitable[Ending | None]:
+        return self._run(lambda: self.sync.ending)
+
 
 def opening(
     method: Callable[Concatenate[S, P], session.Session],
@@ -155,6 +178,32 @@ class Session(_Reading[session.Session]):
         """What this resume found: an interrupted reply, calls with an unknown outcome, damage."""
         return self._recovery
 
+    def _look(self) -> None:
+        super()._look()
+        view = self.sync._view
+        self._status, self._ending = view.status(), view.ending()
+
+    @property
+    def status(self) -> TurnStatus:
+        """As of the last awaited call, or the last decision made through this store."""
+        writer = self.sync._writer
+        if writer.holds_lease:
+            return (
+                shown_status(writer.state.status, is_held=True, has_inputs=False)
+                if writer.state.status
+                else self._status
+            )
+        return "unfinished" if self._status == "running" else self._status
+
+    @property
+    def ending(self) -> Ending | None:
+        """Who stopped the turn or why it failed, and when."""
+        return self._ending
+
+    next_call = awaited(session.Session.next_call)
+    fail = awaited(session.Session.fail)
+    retry = awaited(session.Session.retry)
+    regenerate = awaited(session.Session.regenerate)
     update = awaited(session.Session.update)
     remind = awaited(session.Session.remind)
     add_user = awaited(session.Session.add_user)

@@ -2,15 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self
 
-from turnkeep.aio import state
+from turnkeep.aio import following, state
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop, once_free
 from turnkeep.aio.control import Control
 from turnkeep.aio.log import SessionLog
 from turnkeep.aio.session import Session, SessionReader, opened, opening
 from turnkeep.aio.workflows import Workflows
+from turnkeep.following.events import FollowEvent
 from turnkeep.sessions import session, store
 from turnkeep.sessions.hooks import Hook, checked_hook
 from turnkeep.state.usage import UsageReport
@@ -57,6 +58,8 @@ class Store(Twin[store.Store]):
     resume_latest = _waiting(store.Store.resume_latest)
     fork = opening(store.Store.fork)
     sessions = awaited(store.Store.sessions)
+    namespaces = awaited(store.Store.namespaces)
+    waiting_calls = awaited(store.Store.waiting_calls)
     find_entries = awaited(store.Store.find_entries)
     relink = awaited(store.Store.relink)
     related_directories = awaited(store.Store.related_directories)
@@ -79,8 +82,14 @@ class Store(Twin[store.Store]):
         return Opening(off_loop(lambda: SessionReader(self.sync.read(id))))
 
     async def control(self, id: str) -> Control:
-        """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
+        """Stop, approve, queue an input or rename, with no lease, while another worker is in mid-turn."""
         return Control(await off_loop(lambda: self.sync.control(id)))
+
+    def follow(
+        self, id: str, *, after: str | None = None, timeout: float | None = None
+    ) -> AsyncGenerator[FollowEvent, None]:
+        """The session's events, from the transcript's beginning or from `after` an event's cursor."""
+        return following.events(lambda: self.sync._follower(id, after, timeout), timeout)
 
     def log(self, id: str, name: str) -> SessionLog:
         """For adapters: the messages and the entries called `name`, with writes that take no lease."""

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.view import View
 from turnkeep.engine.writer import Step, Writer
 from turnkeep.history.transcript import title_from
@@ -20,6 +21,7 @@ from turnkeep.model.entries import (
 )
 from turnkeep.model.errors import InvalidInput, InvalidState
 from turnkeep.model.messages import Message, ToolResult
+from turnkeep.model.turn import TURN_NOTE
 from turnkeep.storage.log.reading import Span, clip, contains
 
 
@@ -51,6 +53,7 @@ def active_prompt(view: View, id: str) -> Message:
     return message
 
 
+@again_if_overtaken
 def rewind(writer: Writer, id: str, also: Step | None = None) -> Message:
     with writer.lock:
         writer.check_idle()
@@ -73,6 +76,7 @@ def last_rewind(writer: Writer) -> tuple[int, Jump]:
     return number, jump
 
 
+@again_if_overtaken
 def redo(writer: Writer, also: Step | None = None) -> None:
     with writer.lock:
         number, undone = last_rewind(writer)
@@ -97,6 +101,7 @@ def _goes_on(entry: Entry) -> bool:
     return isinstance(entry, Boundary) or (isinstance(entry, Message) and not entry.synthetic)
 
 
+@again_if_overtaken
 def switch(writer: Writer, id: str) -> None:
     with writer.lock:
         writer.check_idle()
@@ -117,6 +122,7 @@ def on_other_branch(view: View, tip: int, message: Message) -> list[Entry]:
     return [Jump(tip, "late", now_ms()), message, Jump(here, "return", now_ms(), rewind_to_undo(view))]
 
 
+@again_if_overtaken
 def pop(writer: Writer) -> Message | None:
     with writer.lock:
         writer.check_idle()
@@ -140,7 +146,7 @@ def taking_off(writer: Writer, id: str) -> list[Entry]:
     for run in writer.log.read(writer.branch(number), notes=True):
         for entry in run.entries:
             if not isinstance(entry, Message):
-                if not isinstance(entry, Jump | Sent) and not _is_checkpoint(entry):
+                if not isinstance(entry, Jump | Sent) and not _stays_behind(entry):
                     entries.append(entry)
             elif entry.audience == "display" and entry.id != id:
                 entry.id, entry.key = "", None
@@ -151,9 +157,9 @@ def taking_off(writer: Writer, id: str) -> list[Entry]:
     return entries + [CallUpdate(key, "unknown", now_ms()) for key in answered if key]
 
 
-def _is_checkpoint(entry: Entry) -> bool:
-    """These count on whichever branch they lie."""
-    return isinstance(entry, Note) and entry.name == CHECKPOINT
+def _stays_behind(entry: Entry) -> bool:
+    """A checkpoint counts on whichever branch it lies, and a turn's end goes with its messages."""
+    return isinstance(entry, Note) and entry.name in (CHECKPOINT, TURN_NOTE)
 
 
 def branches(view: View) -> list[Branch]:

@@ -6,6 +6,7 @@ from turnkeep.engine.view import View
 from turnkeep.model.entries import Entry, number_of
 from turnkeep.model.errors import InvalidInput, NotFound
 from turnkeep.model.messages import Message, ToolCall, ToolResult
+from turnkeep.storage.log.reading import Run
 
 
 class Located(NamedTuple):
@@ -24,8 +25,27 @@ def key_of(call: ToolCall | str) -> str:
     return call if isinstance(call, str) else call.key
 
 
+def needs_reply(view: View) -> bool:
+    return view.conversation().needs_reply and not view.state.stopping
+
+
+def open_calls(view: View) -> list[ToolCall]:
+    found = [*view.conversation().open_calls.values(), *unsettled(view)]
+    if view.state.stopping:  # as it will be once the stop is in the log
+        return [call for call in found if call.status not in ("pending", "waiting")]
+    return found
+
+
+def unsettled(view: View) -> list[ToolCall]:
+    """The calls that the reply under way would open, were it stored as it is."""
+    reply = view.unfinished_reply()
+    return list(view.fold([Run(view.state.head + 1, [reply])]).open_calls.values()) if reply else []
+
+
 def locate(view: View, key: str) -> Located:
     view.sync()
+    if view.is_loaded and (held := view.conversation().calls.get(key)) and held.status == "waiting":
+        view.look()  # it may have been decided
     conversation = view.conversation()
     if call := conversation.calls.get(key):
         is_open = key in conversation.open_calls

@@ -1,10 +1,12 @@
 """Compaction, clearing and eviction change what the model sees, and leave the transcript whole."""
 
+from turnkeep.engine.view import noted
 from turnkeep.engine.writer import Writer
 from turnkeep.history.conversation import COMPACTION_BEGUN, Conversation
 from turnkeep.model.entries import Boundary, Eviction, Note, now_ms, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState
 from turnkeep.model.messages import Message, Text, ToolResult
+from turnkeep.model.turn import TURN_NOTE
 
 
 class Compaction:
@@ -37,7 +39,9 @@ class Compaction:
             added = conversation.messages and number_of(conversation.messages[-1].id) > self._head
             keep_from = self._keep_from or (self._head + 1 if added else 0)
             message = Message("user", [Text(summary)], synthetic=True, audience="model")
-            writer.commit("compact", [Boundary(message, keep_from, now_ms(), conversation.needs_reply)])
+            boundary = Boundary(message, keep_from, now_ms(), conversation.owes_reply)
+            ending = [noted(TURN_NOTE, conversation.ending, now_ms())] if conversation.ending else []
+            writer.commit("compact", [boundary, *ending])
 
 
 def _start_of_tail(conversation: Conversation, turns: int) -> int:

@@ -94,10 +94,11 @@ def neutral_copy(index: int, message: object) -> Message:
         copy = msgspec.convert(fields, Message, builtin_types=(bytes,))
     except (TypeError, RecursionError, msgspec.ValidationError) as error:
         raise InvalidInput(f"message {index} cannot be stored: {error}") from None
-    copy.id = ""
+    copy.id, copy.interrupted, copy.live = "", copy.interrupted or copy.live, False
     for part in copy.parts:
         if isinstance(part, ToolCall):
             part.complete = part.complete and (not part.raw_arguments or is_json_object(part.raw_arguments))
+            part.decision = None
             part.status = "pending" if part.status in ("pending", "waiting", "skipped") else "unknown"
         elif isinstance(part, ToolResult):
             part.call_key, part.late = "", False

@@ -1,6 +1,7 @@
 """Saves the deltas of the reply in progress, without what the store is to keep out."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
@@ -13,6 +14,8 @@ from turnkeep.storage.codec import Filter
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.log import streams
 
+_SOON_SECONDS = 0.1
+
 
 class DeltaLog:
     """Used under the writer's lock. `draft` is what all the deltas add up to, saved or not."""
@@ -24,11 +27,18 @@ class DeltaLog:
         self._writer = writer
         self._unsaved: list[Delta] = []
         self._rows, self._size = 0, ReplySize()
+        self._saved_at, self._has_added = time.monotonic(), False
         self._withheld: set[int] = set()
         self._filter: Filter | None = None
         self._scrub: Callable[[Iterable[Delta]], Iterable[Delta]] = iter
         self._rows_are_stale = self._behind = self._closed = False
         self._timer: threading.Timer | None = None
+
+    @property
+    def is_saving(self) -> bool:
+        """Whether deltas have just been saved, or are about to be."""
+        is_soon = bool(self._unsaved) and self._writer.scope.delta_window <= _SOON_SECONDS and self._has_added
+        return is_soon or time.monotonic() < self._saved_at + _SOON_SECONDS
 
     def open(self, head: PutHead) -> None:
         """The head is saved with the first deltas that follow."""
@@ -39,6 +49,7 @@ class DeltaLog:
         self._size.admit(deltas)
         self._follow_filter()
         self.draft.apply(deltas)
+        self._has_added = True
         is_unfiltered = self._writer.scope.keep_reasoning and not self._filter
         self._unsaved += deltas if is_unfiltered else self._scrub(self._storable(deltas))
         if not self._unsaved:
@@ -95,7 +106,7 @@ class DeltaLog:
         except Conflict:  # earlier rows are lost, and a kill now would leave a reply with a hole in it
             self._store_afresh()
             self._writer.write("delta", save, durable=False)
-        self._rows += 1
+        self._rows, self._saved_at = self._rows + 1, time.monotonic()
         self._unsaved.clear()
         self._behind = self._rows_are_stale = False
 

@@ -72,4 +72,14 @@ class Guest:
         pass
 
 
+class Bystander(Guest):
+    """A guest that may append beside a live writer, for decisions. The writer then takes them in."""
+
+    seal_every = 0
+
+    @staticmethod
+    def admits(state: State) -> bool:
+        return not (state.archived_at or state.deleted_at)
+
+
 Fence = Leased | Guest

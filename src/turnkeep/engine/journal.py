@@ -7,10 +7,11 @@ from typing import Any, cast
 
 from turnkeep.engine import branching, content
 from turnkeep.engine.calls import Located, locate
+from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.writer import Step, Writer
 from turnkeep.model.entries import CallUpdate, Entry, now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState, OutcomeUnknown, TurnkeepError
-from turnkeep.model.messages import CallStatus, Message, ToolCall, ToolResult
+from turnkeep.model.messages import CallStatus, Decision, Message, ToolCall, ToolResult
 
 _SYNC_ONLY = "this tool is asynchronous; run it with the run_tool of turnkeep.aio"
 
@@ -45,6 +46,7 @@ class Journal:
             raise InvalidInput(_SYNC_ONLY)
         return self.complete(key, output, False)
 
+    @again_if_overtaken
     def claim(
         self, key: str, fn: object, rerun: bool, *, thread: int | None = None, timeout: float | None = None
     ) -> ToolCall | ToolResult | None:
@@ -68,6 +70,7 @@ class Journal:
             self._claimed[key] = thread
             return found.call
 
+    @again_if_overtaken
     def complete(self, key: str, output: object, is_error: bool) -> ToolResult:
         """Store what a claimed call gave. If that fails, the next `run_tool` stores it, running nothing."""
         with self._changed:
@@ -95,13 +98,14 @@ class Journal:
         self._writer.call_ended(key)
         self._changed.notify_all()
 
+    @again_if_overtaken
     def start(self, key: str, rerun: bool) -> None:
         with self._changed:
             self._start(locate(self._writer, key), rerun)
 
     def _start(self, found: Located, rerun: bool) -> None:
         call = found.call
-        self._writer.check_lease()
+        self._check_not_stopped()
         if call.status == "unknown" and not rerun:
             raise OutcomeUnknown(
                 f"call {call.key} to {call.name!r} started and never finished, so it may have taken effect;"
@@ -111,6 +115,7 @@ class Journal:
         self._update(call.key, "running")
         self._writer.call_began(call.key)
 
+    @again_if_overtaken
     def finish(self, key: str, output: object, is_error: bool, *, ran: bool = True) -> ToolResult:
         with self._changed:
             found = locate(self._writer, key)
@@ -120,21 +125,22 @@ class Journal:
                 self._unsaved.pop(key, None)
                 self._writer.call_ended(key)
                 return stored
-            if filter := self._writer.codec.filter:
-                result = cast(ToolResult, cast(Message, filter.entry(Message("tool", [result]))).parts[0])
-            if (found.result.content, found.result.is_error) != (result.content, result.is_error):
+            if not is_stored_as(self._writer, result, found.result):
                 raise InvalidState(
                     f"call {key} already has another result, which stands", code="call_finished"
                 )
             return found.result
 
+    @again_if_overtaken
     def hold(self, key: str) -> None:
         with self._changed:
             found = locate(self._writer, key)
+            self._check_not_stopped()
             self._require(found, "held", "pending", "waiting")
             if found.call.status != "waiting":
                 self._update(key, "waiting")
 
+    @again_if_overtaken
     def deny(self, key: str, reason: str) -> ToolResult:
         with self._changed:
             found = locate(self._writer, key)
@@ -143,6 +149,11 @@ class Journal:
             if found.call.status == "unknown":
                 reason = f"{reason} (An earlier attempt was interrupted and may have taken effect.)"
             return self.finish(key, reason, True, ran=False)
+
+    def _check_not_stopped(self) -> None:
+        self._writer.check_lease()
+        if self._writer.logged_status() == "stopped":
+            raise self._writer.stopped()
 
     @staticmethod
     def _require(found: Located, verb: str, *allowed: CallStatus) -> None:
@@ -166,6 +177,11 @@ class Journal:
         result.late = found.is_late
         message = Message("tool", [result])
         entries: list[Entry] = [message]
+        if not ran and found.is_open:
+            status: CallStatus = "unknown" if found.call.status == "unknown" else "pending"
+            entries.insert(
+                0, CallUpdate(found.call.key, status, now_ms(), Decision("denied", None, now_ms()))
+            )
         if found.other_tip is not None:
             entries = branching.on_other_branch(self._writer, found.other_tip, message)
         elif not found.in_context:
@@ -181,3 +197,9 @@ class Journal:
             for part in entry.parts
             if isinstance(part, ToolResult)
         )
+
+
+def is_stored_as(writer: Writer, result: ToolResult, stored: ToolResult) -> bool:
+    if filter := writer.codec.filter:
+        result = cast(ToolResult, cast(Message, filter.entry(Message("tool", [result]))).parts[0])
+    return (stored.content, stored.is_error) == (result.content, result.is_error)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from turnkeep.engine.overtaking import unstamp
 from turnkeep.engine.writer import Step, Writer
 from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import Message, ToolResult
@@ -42,7 +43,8 @@ def add(writer: Writer, messages: Sequence[Message], also: Step | None = None) -
 def _commit(writer: Writer, messages: list[Message], also: Step | None) -> list[Message]:
     writer.check_idle()
     if writer.raise_on_unknown and any(map(writer.conversation().moves_on, messages)):
-        writer.stamp(messages)
+        stamped = writer.stamp(messages)
         parts = (part for message in messages for part in message.parts)
         writer.check_may_move_on([part.call_key for part in parts if isinstance(part, ToolResult)])
+        unstamp(stamped)
     return writer.commit("append", messages, also)  # type: ignore[return-value]

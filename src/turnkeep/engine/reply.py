@@ -1,5 +1,6 @@
 """Records a model's reply as it streams in."""
 
+import time
 from types import TracebackType
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, 
 from turnkeep.providers import History
 
 _WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
+_STOP_POLL_SECONDS = 0.1
 
 
 class Reply:
@@ -30,6 +32,7 @@ class Reply:
         self._draft = self._deltas.draft
         self._origin = history._origin() if history else Origin()
         self._phase = "new"
+        self._began_ms, self._looked_at, self._was_stopped = 0, 0.0, False
         self._fed = self._raised = False
         self._written: list[Text | Reasoning] = []  # the opening of each part that `write` fills
         self._bytes = 0
@@ -39,6 +42,8 @@ class Reply:
         writer, history = self._writer, self._history
         with writer.lock:
             self._require("new", "this reply has been used; call session.reply() again")
+            if not history:  # whose commit would hear of a stop
+                writer.look()
             writer.check_may_move_on()
             if history:
                 entries: list[Entry] = [*self._continuation(history), Sent(now_ms())]
@@ -47,9 +52,11 @@ class Reply:
                 writer.commit_request(entries, history._sent(), begun, self._deltas.outlives_database)
                 if history._context.revision != writer.state.revision:
                     self._renew(history)
-            self._phase = "open"
+            elif writer.logged_status() != "unfinished":
+                writer.commit("request", [], durable=False)
+            self._phase, self._began_ms = "open", now_ms()
             writer.reply_began(lambda: self._end(failed=True))
-            self._deltas.open(PutHead(self._stamped(self._draft.head)))
+            self._deltas.open(PutHead(self._stamped(self._draft.head), nonce=writer.nonce))
         return self
 
     def _renew(self, history: History) -> None:
@@ -79,6 +86,7 @@ class Reply:
             if deltas and not self._draft.head.format:  # a stream may lack the opening event that says so
                 deltas = [PutHead(replace(self._draft.head, format=self._stream.format.name)), *deltas]
             self._take(deltas)
+            self._heed_stop()
             return self._new_text.of(deltas)
 
     def write(self, text: str, *, reasoning: bool = False) -> None:
@@ -93,6 +101,17 @@ class Reply:
                 opening.append(PutPart(_WRITTEN_TEXT + len(self._written), part))
                 self._written.append(part)
             self._take([*opening, AddText(_WRITTEN_TEXT + len(self._written) - 1, str.__str__(text))])
+            self._heed_stop()
+
+    def _heed_stop(self) -> None:
+        """Saving deltas brings word of a stop. While none are being saved, it has to be asked for."""
+        writer = self._writer
+        if not self._deltas.is_saving and (now := time.monotonic()) > self._looked_at + _STOP_POLL_SECONDS:
+            self._looked_at = now
+            writer.look()
+        if writer.state.stopping:
+            self._end(failed=True)
+            raise writer.stopped()
 
     def _take(self, deltas: list[Delta]) -> None:
         self._writer.check_lease()
@@ -109,13 +128,16 @@ class Reply:
 
     def _stamped(self, head: Message) -> Message:
         named = head.origin.model if head.origin else ""
-        return replace(head, origin=replace(self._origin, model=self._origin.model or named))
+        origin = replace(self._origin, model=self._origin.model or named)
+        return replace(head, origin=origin, time_ms=self._began_ms)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._raised = isinstance(error, Exception)
         self._end(failed=error is not None)
+        if self._was_stopped and error is None:
+            raise self._writer.stopped()
 
     def _end(self, *, failed: bool) -> None:
         writer = self._writer
@@ -143,8 +165,11 @@ class Reply:
         for stored in writer.commit_stream("reply", entries, measured):
             assert isinstance(stored, Message)
             self._message = stored
+        self._was_stopped = writer.state.status == "stopped"
 
     def _require(self, phase: str, complaint: str) -> None:
+        if self._was_stopped and phase == "open":
+            raise self._writer.stopped()
         if self._phase != phase:
             raise InvalidState(complaint)
 
@@ -157,7 +182,11 @@ class Reply:
     @property
     def tool_calls(self) -> list[ToolCall]:
         """The calls for the caller to run. Those whose arguments were cut off are not among them."""
-        return [call for call in self.message.tool_calls if call.complete] if self.message else []
+        return (
+            [call for call in self.message.tool_calls if call.complete]
+            if self.message and not self.message.halted
+            else []
+        )
 
     @property
     def text(self) -> str:

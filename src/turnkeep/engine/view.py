@@ -12,11 +12,13 @@ from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
 from turnkeep.history.conversation import Conversation
 from turnkeep.history.media import with_encodings
+from turnkeep.model.deltas import UNNAMED
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, SessionNotFound
 from turnkeep.model.messages import Message, ToolCall
+from turnkeep.model.turn import Ending, TurnStatus, shown_status
 from turnkeep.providers import SentRequest
-from turnkeep.storage import catalog, leases
+from turnkeep.storage import catalog, leases, statuses
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged, Filter
 from turnkeep.storage.database import Database, Source, Transaction
@@ -27,6 +29,7 @@ from turnkeep.storage.records import Records
 T = TypeVar("T")
 
 LAST_REQUEST = "last_request"
+STOP_REQUEST = "stop"
 
 
 class Commit(NamedTuple):
@@ -100,6 +103,10 @@ class View:
 
     def sync(self) -> None:
         """Make sure the view is current. Only a writer can know that without asking."""
+        self.refresh()
+
+    def look(self) -> None:
+        """`sync`, and also hear of a stop or a decision, which can come under a lease too."""
         self.refresh()
 
     def refresh(self) -> None:
@@ -176,7 +183,35 @@ class View:
         return calls
 
     def is_running(self, key: str) -> bool:
+        return self.is_held()
+
+    def is_held(self) -> bool:
         return leases.is_held(self.db, self.state)
+
+    def logged_status(self) -> TurnStatus:
+        return self.state.status or statuses.worked_out(self.db, self.codec, self.state)
+
+    def status(self) -> TurnStatus:
+        while True:
+            state, is_held = self.state, self.is_held()
+            if state.token and not is_held:  # the writer has died, or has just finished
+                self.refresh()
+            if (state.token, state.head) == (self.state.token, self.state.head):
+                return shown_status(
+                    self.logged_status(), is_held=is_held, has_inputs=bool(state.pending_inputs)
+                )
+
+    def last_round(self) -> Conversation:
+        return self._conversation or statuses.last_round(self.db, self.codec, self.state)
+
+    def ending(self) -> Ending | None:
+        if self.state.stopping:
+            try:
+                return self.records(STOP_REQUEST, Ending).get(self.db) or Ending("stopped")
+            except Damaged as error:  # the stop stands all the same
+                self.report([Damage(0, 0, f"who stopped the turn: {error.reason}")])
+                return Ending("stopped")
+        return self.last_round().ending if self.logged_status() in ("stopped", "failed") else None
 
     def branch(self, floor: int = 1, state: State | None = None) -> list[Span]:
         """The active branch from entry `floor` on. Every view of the session selects it here."""
@@ -192,8 +227,12 @@ class View:
         """The reply that a writer is streaming, or was when it died."""
         if not self.state.streaming:
             return None
-        message = streams.load(self.db, self.codec, self.state.log)[0].message()
-        message.id = message_id(self.state.head + 1, "draft")
+        draft = streams.load(self.db, self.codec, self.state.log)[0]
+        message = draft.message()
+        message.id = message_id(self.state.head + 1, draft.nonce or UNNAMED)
+        if self.state.stopping or self.is_held():
+            message.stopped, message.live = bool(self.state.stopping), not self.state.stopping
+            message.interrupted = False
         for index, part in enumerate(message.parts):
             if isinstance(part, ToolCall):
                 part.key = f"{message.id}-{index}"

@@ -8,13 +8,16 @@ from typing import TypeVar, cast
 
 from turnkeep.engine.fence import Fence, Leased
 from turnkeep.engine.metering import Meter
+from turnkeep.engine.overtaking import Moved, check_still_fit, unstamp
 from turnkeep.engine.recent import Closed
 from turnkeep.engine.sizes import in_fragments
-from turnkeep.engine.view import LAST_REQUEST, Commit, Scope, View
+from turnkeep.engine.view import LAST_REQUEST, Commit, Scope, View, noted
 from turnkeep.history.pairing import Pairing
-from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms
-from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, StorageError
-from turnkeep.model.messages import Message, ToolResult
+from turnkeep.history.turns import carries_turn_on, opens_round
+from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, Sent, message_id, now_ms
+from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, Stopped, StorageError
+from turnkeep.model.messages import Message, ToolCall, ToolResult
+from turnkeep.model.turn import TURN_NOTE
 from turnkeep.providers import SentRequest
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
@@ -48,7 +51,7 @@ class Writer(View):
         self._running: set[str] = set()
         self._interrupt_reply: Callable[[], None] | None = None
         self._at_close: dict[str, Callable[[], None]] = {}
-        self._nonce = os.urandom(6).hex()
+        self.nonce = os.urandom(6).hex()
         self._in_doubt = False
         self._loose_bytes = 0
         self._seal_at_close = appending.WORTH_SEALING_BYTES
@@ -105,7 +108,13 @@ class Writer(View):
         """`commit`, with `sent` as the request that the next one is compared with."""
         self._sent, revision = None, self.state.revision
         record = self.records(LAST_REQUEST, SentRequest)
-        self.commit("request", entries, steps(lambda tx: record.put(tx, "", sent), also), durable=durable)
+        self.commit(
+            "request",
+            entries,
+            steps(lambda tx: record.put(tx, "", sent), also),
+            durable=durable,
+            opens_reply=True,
+        )
         if revision == self.state.revision and not self.codec.filter:
             self._sent = sent
 
@@ -124,11 +133,19 @@ class Writer(View):
         if self._fence.must_look(self._in_doubt):
             self.refresh()
 
+    def look(self) -> None:
+        if self._fence.must_look(self._in_doubt) or self.state.status not in ("idle", "stopped"):
+            self.refresh()
+
     def refresh(self) -> None:
         super().refresh()
         in_doubt, self._in_doubt = self._in_doubt, False
         self._fence.compare(self.state)
-        if (in_doubt or self.state.streaming) and self.holds_lease and not self._interrupt_reply:
+        if (
+            (in_doubt or self.state.streaming or self.state.stopping)
+            and self.holds_lease
+            and not self._interrupt_reply
+        ):
             self.settle()
 
     def adopt(self, state: State) -> None:
@@ -164,6 +181,9 @@ class Writer(View):
         else:
             self._at_close[name] = save
 
+    def is_held(self) -> bool:
+        return self.holds_lease or super().is_held()
+
     def is_running(self, key: str) -> bool:
         return key in self._running if self.holds_lease else super().is_running(key)
 
@@ -175,24 +195,53 @@ class Writer(View):
         self._conversation = self.load(self.state)
         abandoned = self.mark_abandoned(self._conversation)
         entries: list[Entry] = [CallUpdate(call.key, "unknown", now_ms()) for call in abandoned]
-        reply = None
+        reply, nonce = None, ""
         if self.state.streaming:
             draft, damaged_rows = streams.load(self.db, self.codec, self.state.log)
+            nonce = draft.nonce
             if (reply := draft.message()).parts:
                 if damaged_rows:
                     reply.metadata = {"damaged_deltas": damaged_rows}
                 entries += in_fragments(reply)
                 reply = cast(Message, entries[-1])
         request = self.meter.request_recovered(self, reply)
-        if entries or self.state.streaming or request:
+        is_stale = self.state.status != self._conversation.status
+        if entries or self.state.streaming or request or self.state.stopping or is_stale:
             tools = self.meter.tools_end(self, abandoned, "interrupted")
-            self.commit_stream("recover", entries, steps(request, tools))
+            self.commit_stream("recover", entries, steps(request, tools), nonce)
 
-    def commit_stream(self, name: str, entries: Sequence[Entry], also: Step | None) -> list[Entry]:
-        """`commit`, with `entries` taking the place of the saved deltas."""
-        stored = self.commit(name, entries, steps(lambda tx: streams.clear(tx, self.state.log), also))
-        self.state.streaming = 0
-        return stored
+    def commit_stream(
+        self, name: str, entries: Sequence[Entry], also: Step | None, nonce: str = ""
+    ) -> list[Entry]:
+        """Have `entries` replace the saved deltas. If a stop came first, the reply ends as stopped."""
+        with self.lock:
+            self.sync()
+            self.check_lease()
+            while True:
+                stop = self._stop_note()
+                for entry in entries if stop else ():
+                    if isinstance(entry, Message):
+                        entry.stopped, entry.interrupted = True, False
+                clear = steps(lambda tx: streams.clear(tx, self.state.log), also)
+                with suppress(Moved):
+                    stored = self._append(name, [*entries, *stop], clear, nonce=nonce)
+                    self.state.streaming = 0
+                    return stored[: len(entries)]
+
+    def _stop_note(self) -> list[Entry]:
+        return [noted(TURN_NOTE, self.ending(), now_ms())] if self.state.stopping else []
+
+    def heed_stop(self) -> None:
+        """Put a stop that has been asked for in the log, and end the reply in progress."""
+        while self.state.stopping:
+            if self._interrupt_reply:
+                self._interrupt_reply()
+            else:
+                with suppress(Moved):
+                    self._append("stop", self._stop_note(), None)
+
+    def stopped(self) -> Stopped:
+        return Stopped(f"the turn of session {self.id!r} has been stopped; add a prompt, or call retry()")
 
     def check_idle(self) -> None:
         """Refuse a step that would land before the reply in progress."""
@@ -203,6 +252,7 @@ class Writer(View):
                 "a reply is being recorded; let its `with` block end, or queue input with session.inputs",
                 code="reply_in_progress",
             )
+        self.heed_stop()
 
     def check_may_move_on(self, answered: Sequence[str] = ()) -> None:
         """`check_idle`, and with on_unknown="raise" refuse to pass an unknown call by."""
@@ -215,9 +265,9 @@ class Writer(View):
                         " settle it with finish_tool, or with run_tool(rerun=True)"
                     )
 
-    def stamp(self, entries: Sequence[Entry]) -> None:
-        """Give each message that has no id one, and a time, and tie its results to calls."""
-        pairing = None
+    def stamp(self, entries: Sequence[Entry], nonce: str = "") -> list[Message]:
+        """Give each message that has no id one, and a time, and tie its results to calls. Returns those."""
+        pairing, stamped = None, []
         for number, entry in enumerate(entries, self.state.head + 1):
             message = entry.summary if isinstance(entry, Boundary) else entry
             if not isinstance(message, Message) or message.id:
@@ -225,42 +275,87 @@ class Writer(View):
             message.time_ms = message.time_ms or now_ms()
             if pairing is None:
                 pairing = self.conversation().pairing() if _has_loose_results(entries) else Pairing()
-            pairing.link(message, message_id(number, self._nonce))
+            pairing.link(message, message_id(number, nonce or self.nonce))
+            stamped.append(message)
             for part in message.parts:
                 if isinstance(part, ToolResult) and self._conversation is not None:
                     part.late = part.late or self._conversation.is_late(part.call_key)
+        return stamped
 
     def commit(
-        self, name: str, entries: Sequence[Entry], also: Step | None = None, *, durable: bool = True
+        self,
+        name: str,
+        entries: Sequence[Entry],
+        also: Step | None = None,
+        *,
+        durable: bool = True,
+        opens_reply: bool = False,
     ) -> list[Entry]:
-        """Append `entries` and run `also`, in one fenced transaction. Returns the entries as stored."""
+        """Append `entries` and run `also`, in one fenced transaction. Returns the entries as stored.
+
+        A stop or a decision may get in first. If the entries depend on that, this raises `Overtaken`.
+        """
         with self.lock:
             self.sync()
             self.check_lease()
-            self.stamp(entries)
-            filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
-            old, began = self.state, time.perf_counter()
+            head = self.state.head
+            while True:
+                self.heed_stop()
+                if (opens_reply or carries_turn_on(entries)) and self.logged_status() == "stopped":
+                    raise self.stopped()
+                if self.state.head != head:
+                    check_still_fit(self, entries)
+                voided = self._held_calls() if any(type(e) is Sent or opens_round(e) for e in entries) else []
+                is_replying = opens_reply or self._interrupt_reply is not None
+                with suppress(Moved):
+                    stored = self._append(name, entries, also, durable=durable, is_replying=is_replying)
+                    _warn_of(self.id, [call for call in voided if call.status == "skipped"])
+                    return stored
 
-            def work(tx: Transaction) -> State:
-                nonlocal filter, batch, stored, size
-                if filter is not self.codec.filter:  # a redaction failed the first attempt
-                    filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
-                state = appending.append(tx, self.codec, self.state, batch, live=True)
-                if also is not None:
-                    also(tx)
-                if self._should_seal(old.head, state):
-                    state.sealed = appending.seal(tx, self.codec, state.log, state.sealed)
-                return state
+    def _held_calls(self) -> list[ToolCall]:
+        if self._conversation is None and self.state.status != "waiting":
+            return []
+        return [call for call in self.conversation().open_calls.values() if call.status == "waiting"]
 
+    def _append(
+        self,
+        name: str,
+        entries: Sequence[Entry],
+        also: Step | None,
+        *,
+        durable: bool = True,
+        is_replying: bool = False,
+        nonce: str = "",
+    ) -> list[Entry]:
+        stamped = self.stamp(entries, nonce)
+        filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
+        old, began = self.state, time.perf_counter()
+
+        def work(tx: Transaction) -> State:
+            nonlocal filter, batch, stored, size
+            if filter is not self.codec.filter:  # a redaction failed the first attempt
+                filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
+            batch.status = "unfinished" if is_replying else batch.status_after(self._conversation)
+            state = appending.append(tx, self.codec, self.state, batch, live=True)
+            if also is not None:
+                also(tx)
+            if self._should_seal(old.head, state):
+                state.sealed = appending.seal(tx, self.codec, state.log, state.sealed)
+            return state
+
+        try:
             state = self._write(name, work, durable)
-            self._in_doubt = True  # until memory has caught up, in case Ctrl-C lands here
-            self.state = state
-            self._loose_bytes = 0 if state.sealed > old.sealed else self._loose_bytes + size
-            self._stored_bytes += size
-            self._remember(old.head + 1, stored)
-            self._in_doubt = False
-            self._announce(name, stored, began)
-            return stored
+        except Moved:
+            unstamp(stamped)
+            raise
+        self._in_doubt = True  # until memory has caught up, in case Ctrl-C lands here
+        self.state = state
+        self._loose_bytes = 0 if state.sealed > old.sealed else self._loose_bytes + size
+        self._stored_bytes += size
+        self._remember(old.head + 1, stored)
+        self._in_doubt = False
+        self._announce(name, stored, began)
+        return stored
 
     def _announce(self, name: str, stored: Sequence[Entry], began: float) -> None:
         for observer in self.scope.observers:
@@ -282,9 +377,11 @@ class Writer(View):
             self.sync()
             self.check_lease()
             began = time.perf_counter()
-            result = self._write(name, fenced, durable)
-            self._announce(name, (), began)
-            return result
+            while True:
+                with suppress(Moved):
+                    result = self._write(name, fenced, durable)
+                    self._announce(name, (), began)
+                    return result
 
     def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
         while True:
@@ -305,7 +402,7 @@ class Writer(View):
         self._fence.compare(state)
         self.check_lease()
         assert state is not None
-        if state.head != self.state.head:
+        if state.head < self.state.head:
             # Only a crash of the server can do this, by dropping writes that were not durable.
             self.distrust_memory()
             raise StorageError(
@@ -313,7 +410,10 @@ class Writer(View):
                 code="rolled_back",
             )
         changed = state.revision != self.state.revision
+        has_moved = (state.head, state.stopping) != (self.state.head, self.state.stopping)
         self.adopt(state)
+        if has_moved:
+            raise Moved
         return changed
 
     def distrust_memory(self) -> None:
@@ -358,6 +458,7 @@ class Writer(View):
     def _release(self) -> None:
         if self._interrupt_reply:
             self._interrupt_reply()
+        self.heed_stop()
         if keys := sorted(self._running):
             calls = filter(None, map(self.conversation().calls.get, keys))
             measured = self.meter.tools_end(self, calls, "interrupted")
@@ -384,6 +485,17 @@ class Writer(View):
             self.forget()  # it is the next writer's to change
             memory.loose_bytes = 0 if seals else memory.loose_bytes
             recent.keep(memory)
+
+
+def _warn_of(id: str, voided: Sequence[ToolCall]) -> None:
+    for call in voided:
+        import logging
+
+        logging.getLogger("turnkeep").warning(
+            "session %r moved on past the held call %s to %r, which can no longer be approved;"
+            " loop on `session.status` to wait for the decision",
+            *(id, call.key, call.name),
+        )
 
 
 def steps(*each: Step | None) -> Step:

@@ -4,13 +4,16 @@ A live session and a resumed one apply the same entries here, which is why their
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 
+import msgspec
 from msgspec.structs import replace
 
 from turnkeep.history.pairing import Pairing
 from turnkeep.history.passes import Prefix
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Eviction, Jump, Note, Sent, number_of
-from turnkeep.model.messages import CallStatus, Message, ToolCall, ToolResult
+from turnkeep.model.messages import Message, ToolCall, ToolResult, is_cut
+from turnkeep.model.turn import TURN_NOTE, Ending, TurnStatus
 
 COMPACTION_BEGUN = "turnkeep.compaction_begun"
 
@@ -25,6 +28,7 @@ class Conversation:
         self.evictions: dict[str, set[tuple[int, ...]]] = {}
         self.acts: list[tuple[int, str]] = []
         self.compaction_begun = False
+        self.ending: Ending | None = None
         self.prefix = Prefix()
         self._places: dict[str, int] = {}  # for each call's key, the position of its message
         self._settled: dict[str, ToolCall] = {}  # passed over with no result
@@ -41,6 +45,8 @@ class Conversation:
             for part in entry.parts:
                 if type(part) is ToolResult:
                     self._finish(part)
+            if self.ending and (self.moves_on(entry) or (entry.role == "assistant" and not shown_only)):
+                self.ending = None
             if open_calls and entry.role != "tool" and self.moves_on(entry):
                 self._settle()
             if entry.role == "assistant":
@@ -49,7 +55,7 @@ class Conversation:
                         self.calls[part.key] = part
                         if not shown_only:
                             self._places[part.key] = len(messages)
-                        if part.complete and not shown_only:
+                        if part.complete and not (shown_only or entry.halted):
                             open_calls[part.key] = part
                         else:
                             self._pass_over(part)
@@ -82,12 +88,14 @@ class Conversation:
 
     def _apply_event(self, number: int, entry: Entry) -> None:
         if isinstance(entry, CallUpdate):
-            self._update(entry.key, entry.status)
+            self._update(entry)
         elif isinstance(entry, Sent):
             self._settle()
-            self._last_sent, self.compaction_begun = number, False
+            self._last_sent, self.compaction_begun, self.ending = number, False, None
         elif isinstance(entry, Note):
             self.compaction_begun = self.compaction_begun or entry.name == COMPACTION_BEGUN
+            if entry.name == TURN_NOTE:
+                self._end_turn(entry.value)
         elif isinstance(entry, Jump):
             if entry.reason == "rewind":  # the prompt that is gone had settled these, for good
                 self._settle()
@@ -97,18 +105,30 @@ class Conversation:
             self.boundary, self.compaction_begun = entry, False
             self.acts.append((number, "compaction" if entry.summary else "clear"))
             if not entry.keep_from:
+                self.ending = None
                 self._settle()
         elif isinstance(entry, Eviction):
             paths = self.evictions.setdefault(entry.message_id, set())
             (paths.add if entry.evicted else paths.discard)(entry.path)
             self.acts.append((number, "eviction"))
 
-    def _update(self, key: str, status: CallStatus) -> None:
+    def _end_turn(self, value: object) -> None:
+        with suppress(msgspec.ValidationError):  # a later release may know other ends
+            self.ending = msgspec.convert(value, Ending | None)
+        if self.ending and self.ending.status == "stopped":
+            for call in list(self.open_calls.values()):
+                if call.status in ("pending", "waiting"):
+                    self._pass_over(self.open_calls.pop(call.key))
+
+    def _update(self, update: CallUpdate) -> None:
+        key, status = update.key, update.status
         if not key:
             for call in self.open_calls.values():
                 call.status = status
         elif found := self.open_calls.get(key) or self._settled.get(key):
             found.status = status
+            if update.decision or status == "waiting":  # holding a call again asks anew
+                found.decision = update.decision
 
     def unanswered(self) -> list[ToolCall]:
         """Every call with no result, open or settled, oldest first."""
@@ -143,10 +163,30 @@ class Conversation:
         return None
 
     @property
+    def status(self) -> TurnStatus:
+        """As far as the log can say: "unfinished" also stands for a turn that is running."""
+        if self.ending:
+            return self.ending.status
+        is_waiting = False
+        for call in reversed(self.open_calls.values()):
+            if call.status in ("pending", "running"):
+                return "unfinished"
+            # Beside an unknown call too, or asking the model about that one would void the approval.
+            is_waiting = is_waiting or call.status == "waiting"
+        return "waiting" if is_waiting else "unfinished" if self.owes_reply else "idle"
+
+    @property
     def needs_reply(self) -> bool:
+        return self.owes_reply and (self.ending is None or self.ending.status == "failed")
+
+    @property
+    def owes_reply(self) -> bool:
+        """`needs_reply`, had nobody ended the turn."""
         last = self.last_spoken()
         if last is None:
             return bool(self.boundary and self.boundary.needs_reply)
+        if last.halted == "refused" and not self.open_calls:
+            return False
         return bool(
-            self.open_calls or last.role != "assistant" or last.interrupted or last.paused or last.tool_calls
+            self.open_calls or last.role != "assistant" or is_cut(last) or last.paused or last.tool_calls
         )

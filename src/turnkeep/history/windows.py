@@ -10,7 +10,7 @@ from turnkeep.history import notices
 from turnkeep.history.repairs import Report
 from turnkeep.history.tokens import Counter, message_tokens
 from turnkeep.model.errors import InvalidInput
-from turnkeep.model.messages import File, Message, Text, ToolCall, ToolResult
+from turnkeep.model.messages import File, Message, Text, ToolCall, ToolResult, is_cut
 
 
 class RestorePolicy(Struct, frozen=True):
@@ -37,7 +37,7 @@ def restored(messages: list[Message], policy: RestorePolicy, kind: str) -> list[
     if not messages:
         return messages
     last = messages[-1]
-    if last.role == "assistant" and not (last.interrupted or last.paused or last.tool_calls):
+    if last.role == "assistant" and not (is_cut(last) or last.paused or last.tool_calls):
         return text_only(messages)
     current = max(_turn_starts(messages), default=0)
     return _without_cut_results(text_only(messages[:current]) + messages[current:])
@@ -131,7 +131,7 @@ def _prompt_text(message: Message) -> str:
 
 
 def _as_text(message: Message, text: str) -> Message:
-    unfinished = message.interrupted or message.paused
+    unfinished = is_cut(message) or message.paused
     return Message(
         message.role, [Text(text)], message.id, interrupted=unfinished, irregular=message.irregular
     )

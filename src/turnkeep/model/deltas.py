@@ -31,9 +31,12 @@ class PutHead(Struct, tag=2, array_like=True, gc=False):
 
     head: Message
     done: bool = False
+    nonce: str = ""  # of the id that the reply will have; only the first head need give it
 
 
 Delta = PutPart | AddText | PutHead
+# In place of the nonce, for a reply that a format 1 writer began.
+UNNAMED = "draft"
 
 
 def is_json_object(text: str) -> bool:
@@ -52,7 +55,7 @@ class Draft:
 
     def __init__(self) -> None:
         self.head = Message("assistant", [])
-        self.done = False
+        self.done, self.nonce = False, ""
         self._parts: dict[int, Part] = {}
         self._additions: dict[int, list[str]] = {}
 
@@ -65,7 +68,7 @@ class Draft:
                 self._parts[delta.index] = delta.part
                 self._additions.pop(delta.index, None)
             else:
-                self.head, self.done = delta.head, delta.done
+                self.head, self.done, self.nonce = delta.head, delta.done, delta.nonce or self.nonce
 
     def message(self) -> Message:
         """What has come so far, marked interrupted unless the stream ended."""
@@ -75,7 +78,7 @@ class Draft:
     def deltas(self) -> list[Delta]:
         """The fewest deltas that fold into this draft."""
         parts = [PutPart(index, self._finished(index)) for index in sorted(self._parts)]
-        return [*parts, PutHead(self.head, self.done)]
+        return [*parts, PutHead(self.head, self.done, self.nonce)]
 
     def _finished(self, index: int) -> Part:
         part = self._parts[index]

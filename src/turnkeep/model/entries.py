@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from turnkeep.model.messages import CallStatus, Message
+from turnkeep.model.messages import CallStatus, Decision, Message
 
 
 class CallUpdate(Struct, tag=1, array_like=True, gc=False):
@@ -19,6 +19,7 @@ class CallUpdate(Struct, tag=1, array_like=True, gc=False):
     key: str
     status: CallStatus
     time_ms: int = 0
+    decision: Decision | None = None
 
 
 class Jump(Struct, tag=2, array_like=True, gc=False):

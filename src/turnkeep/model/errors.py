@@ -54,6 +54,12 @@ class LeaseLost(TurnkeepError):
     code = "lease_lost"
 
 
+class Stopped(TurnkeepError):
+    """Someone stopped the turn. What had come is kept; a new prompt or `retry` goes on."""
+
+    code = "stopped"
+
+
 class OutcomeUnknown(TurnkeepError):
     """A step started and never finished, so it may or may not have taken effect."""
 

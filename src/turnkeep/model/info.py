@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from turnkeep.model.turn import TurnStatus
+
 
 class SessionInfo(Struct, frozen=True, kw_only=True):
     """A session's metadata. Give the last one of a page as `after` to get the next page."""
@@ -29,3 +31,4 @@ class SessionInfo(Struct, frozen=True, kw_only=True):
     source: str | None = None  # the tool or framework that it came from, such as "codex"
     folders: list[str] = []
     metadata: dict[str, Any] = {}
+    status: TurnStatus = "idle"

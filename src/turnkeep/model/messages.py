@@ -17,6 +17,7 @@ from turnkeep.model.values import from_json
 
 Role = Literal["user", "assistant", "system", "tool"]
 Audience = Literal["all", "model", "display"]
+Verdict = Literal["approved", "denied", "finished"]
 CallStatus = Literal["pending", "waiting", "running", "unknown", "finished", "skipped"]
 
 
@@ -57,6 +58,18 @@ class Opaque(Struct, tag=3, array_like=True, omit_defaults=True, gc=False):
     text: str = ""
 
 
+class Decision(Struct, array_like=True, frozen=True, gc=False):
+    """What was decided about a held call, by whom and when. "finished" is a result from outside."""
+
+    verdict: Verdict
+    by: str | None = None
+    time_ms: int = 0
+
+    @property
+    def decided_at(self) -> datetime:
+        return datetime.fromtimestamp(self.time_ms / 1000, UTC)
+
+
 class ToolCall(Struct, tag=4, array_like=True, omit_defaults=True, gc=False):
     """A model's request to run a tool.
 
@@ -75,6 +88,15 @@ class ToolCall(Struct, tag=4, array_like=True, omit_defaults=True, gc=False):
     status: CallStatus = "pending"
     was_skipped: bool = False  # before it finished: what a model was told of it then must not change
     background: bool = False
+    decision: Decision | None = None
+
+    @property
+    def approved(self) -> bool:
+        return self.decision is not None and self.decision.verdict == "approved"
+
+    @property
+    def denied(self) -> bool:
+        return self.decision is not None and self.decision.verdict == "denied"
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -174,6 +196,8 @@ class Message(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     irregular: bool = False  # may hold lone surrogates or huge integers: spares a scan of all others
     metadata: dict[str, Any] | None = None
     halted: Literal["cut", "refused"] | None = None  # how the provider ended it, if its calls must not run
+    stopped: bool = False  # someone stopped the reply; `interrupted` is for a crash or an error
+    live: bool = False  # the reply is still coming, as a reader sees it
 
     @property
     def text(self) -> str:
@@ -200,3 +224,8 @@ class Message(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
             and self.audience == "all"
             and not any(isinstance(part, ToolResult) for part in self.parts)
         )
+
+
+def is_cut(message: Message) -> bool:
+    """Whether a reply lacks its end, for whatever reason."""
+    return message.interrupted or message.stopped or message.live

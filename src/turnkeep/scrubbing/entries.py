@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnkeep import providers
 from turnkeep.history.media import text_of
 from turnkeep.model.deltas import is_json_object
-from turnkeep.model.entries import Boundary, Entry, Note
+from turnkeep.model.entries import Boundary, CallUpdate, Entry, Note
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.model.values import to_json
 from turnkeep.scrubbing.scrubber import Scrubber, is_json, same_or_new
@@ -22,6 +22,8 @@ def scrubbed(scrubber: Scrubber, entry: Entry) -> Entry:
         return scrubbed_message(scrubber, entry)
     if isinstance(entry, Boundary) and entry.summary:
         return _with(entry, summary=scrubbed_message(scrubber, entry.summary))
+    if isinstance(entry, CallUpdate) and (decision := entry.decision) and decision.by:
+        return _with(entry, decision=_with(decision, by=scrubber.name(decision.by)))
     if isinstance(entry, Note):
         return _with(entry, name=scrubber.name(entry.name), value=scrubber.value(entry.value))
     return entry

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from turnkeep.model.deltas import AddText, Delta, PutHead, PutPart
+from turnkeep.model.deltas import AddText, Delta, PutPart
 from turnkeep.model.messages import Text, ToolCall
 from turnkeep.scrubbing.entries import scrubbed_message, scrubbed_part
 from turnkeep.scrubbing.scrubber import Scrubber
@@ -35,7 +35,7 @@ class DeltaScrubber:
                         AddText(at, self._scrubber.text(text)) for at, text in self._held.items() if text
                     )
                     self._held.clear()
-                yield PutHead(scrubbed_message(self._scrubber, delta.head), delta.done)
+                yield replace(delta, head=scrubbed_message(self._scrubber, delta.head))
 
     def _open(self, delta: PutPart) -> Iterator[Delta]:
         part, text = delta.part, ""

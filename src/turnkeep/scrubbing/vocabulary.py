@@ -5,11 +5,12 @@ import re
 # The fixed choices of every stored type. A test compares them with the types themselves.
 CHOICES = frozenset(
     """
-    active admitted all assistant attached budget_limited cancelled checking committing complete completed
-    copied create cut delete discarded display failed finished high host in_progress interrupted kill late low
-    medium migrating model newer_in_target now paused pending pop promoted queue raise ready redo refused
-    request restore return rewind running skipped steer switch system temp_directory tool unchanged unknown
-    unsandboxed updated user waiting waiting_for_lock write write_anywhere
+    active admitted all approved assistant attached budget_limited cancelled checking committing complete
+    completed copied create cut delete denied discarded display failed finished high host idle in_progress
+    interrupted kill late low medium migrating model newer_in_target now paused pending pop promoted queue
+    raise ready redo refused request restore return rewind running skipped steer stopped switch system
+    temp_directory tool unchanged unfinished unknown unsandboxed updated user waiting waiting_for_lock write
+    write_anywhere
     """.split()  # noqa: SIM905
 )
 

@@ -1,10 +1,14 @@
 """What any worker may do to a session with no lease."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
+from turnkeep.engine import decisions, turns
+from turnkeep.engine.calls import key_of
 from turnkeep.engine.view import View
 from turnkeep.model.info import SessionInfo
-from turnkeep.state import details
+from turnkeep.model.messages import ToolCall, Verdict
+from turnkeep.state import checks, details
 from turnkeep.state.entries import Entries
 from turnkeep.state.inputs import Inputs
 
@@ -15,8 +19,8 @@ if TYPE_CHECKING:
 class Control:
     """What any worker may do to a session with no lease. The writer sees it at its next step."""
 
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, tell_writer: Callable[[], None] = lambda: None) -> None:
+        self._view, self._tell_writer = view, tell_writer
 
     @property
     def id(self) -> str:
@@ -32,6 +36,38 @@ class Control:
         A title given with `title_source="generated"` never replaces the user's. `metadata` is merged.
         """
         return details.update(self._view, changes)
+
+    def stop(self, by: str | None = None) -> bool:
+        """Stop the turn under way: its writer's next step raises `Stopped`. False if there is none."""
+        was_stopped = turns.stop(self._view, by)
+        self._tell_writer()
+        return was_stopped
+
+    def approve(self, key: ToolCall | str, by: str | None = None) -> ToolCall:
+        """Let a held call run. The first decision stands, and repeating it changes nothing."""
+        return self._decide(key, "approved", by)
+
+    def deny(self, key: ToolCall | str, reason: str, by: str | None = None) -> ToolCall:
+        """Answer a held call with an error that gives `reason`."""
+        return self._decide(key, "denied", by, checks.of_type(reason, str, "a reason"), True)
+
+    def finish_tool(
+        self, key: ToolCall | str, output: object, *, is_error: bool = False, by: str | None = None
+    ) -> ToolCall:
+        """Answer a held call with a result from outside, such as a webhook's."""
+        return self._decide(key, "finished", by, output, bool(is_error))
+
+    def _decide(
+        self,
+        key: ToolCall | str,
+        verdict: Verdict,
+        by: str | None,
+        output: object = None,
+        is_error: bool = False,
+    ) -> ToolCall:
+        call = decisions.decide(self._view, key_of(key), verdict, by, output, is_error)
+        self._tell_writer()
+        return call
 
     @property
     def entries(self) -> Entries:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from turnkeep.engine import content
@@ -12,7 +12,7 @@ from turnkeep.engine.forks import ForkPlan
 from turnkeep.engine.view import Scope, View
 from turnkeep.engine.writer import Writer
 from turnkeep.files import restoring
-from turnkeep.model.errors import InvalidState, SessionNotFound
+from turnkeep.model.errors import InvalidState, SessionNotFound, TurnkeepError
 from turnkeep.model.limits import checked_id
 from turnkeep.sessions.hooks import ResumeHooks
 from turnkeep.sessions.session import Session
@@ -45,6 +45,16 @@ class OpenSessions:
     def get(self, log: int) -> Session | None:
         session = self._by_log.get(log)
         return session if session and session._writer.holds_lease else None
+
+    def tell(self, log: int) -> None:
+        """Have a session that waits in this process see a decision at once, unless it is in a step."""
+        writer = session._writer if (session := self.get(log)) else None
+        if writer and writer.state.status == "waiting" and writer.lock.acquire(blocking=False):
+            try:
+                with suppress(TurnkeepError):  # the decision is stored; the writer's own next step will raise
+                    writer.look()
+            finally:
+                writer.lock.release()
 
     def close(self, namespace: str | None = None) -> None:
         """Close them all, even if one fails."""
@@ -134,6 +144,7 @@ class Leasing:
                 writer.settle()
             else:
                 writer.recall()
+                writer.heed_stop()
             found_file_rewind = crashed and restoring.roll_back_after_kill(writer)
             session = Session(writer, self.fork, self.open_sessions.remove, found_file_rewind)
         except BaseException:

@@ -10,6 +10,7 @@ from turnkeep import providers
 from turnkeep.engine.branching import taking_off
 from turnkeep.engine.content import messages_from
 from turnkeep.engine.fence import Guest
+from turnkeep.engine.overtaking import Overtaken
 from turnkeep.engine.view import Scope
 from turnkeep.engine.writer import Writer
 from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, message_id, now_ms, number_of
@@ -119,8 +120,8 @@ class SessionLog:
                 try:
                     stored = _commit(writer, self._kind, parsed, entries, after, replacing)
                     return stored, _version(writer, revision)
-                except Conflict:
-                    if not self._is_guest:
+                except (Conflict, Overtaken) as error:
+                    if isinstance(error, Conflict) and not self._is_guest:
                         raise
                     is_stale = True
 

@@ -11,10 +11,12 @@ from turnkeep.files.handles import FileHistory
 from turnkeep.model.errors import StorageError
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message, ToolCall
+from turnkeep.model.turn import Ending, TurnStatus
 from turnkeep.providers import History, HistoryOptions
 from turnkeep.state import details
 from turnkeep.state.entries import Entries
 from turnkeep.state.inputs import Inputs
+from turnkeep.storage.codec import from_column
 
 if TYPE_CHECKING:
     from turnkeep.state.goal import SessionGoal
@@ -35,6 +37,11 @@ class SessionReader:
     @property
     def id(self) -> str:
         return self._view.id
+
+    @property
+    def namespace(self) -> str:
+        """The tenant that the session belongs to."""
+        return from_column(self._view.scope.namespace)
 
     def info(self) -> SessionInfo:
         """The session's metadata, as a list shows it."""
@@ -80,7 +87,7 @@ class SessionReader:
         `metadata["marker"]`, for each compaction and clearing.
         """
         with self._view.lock:
-            self._view.sync()
+            self._view.look()
             return paging.transcript(self._view, limit, before, after, branch, markers)
 
     def branches(self) -> list[Branch]:
@@ -89,24 +96,52 @@ class SessionReader:
             self._view.sync()
             return branching.branches(self._view)
 
-    @property
-    def needs_reply(self) -> bool:
-        """Whether the conversation ends in a prompt, a tool call or result, or an unfinished reply."""
+    def siblings(self, message_id: str) -> list[str]:
+        """The ids of the alternatives to this prompt or reply, itself included, oldest first."""
+        from turnkeep.engine.alternatives import siblings
+
         with self._view.lock:
             self._view.sync()
-            return self._view.conversation().needs_reply
+            return siblings(self._view, message_id)
+
+    @property
+    def status(self) -> TurnStatus:
+        """Where the turn stands: "idle", "running", "unfinished", "waiting", "stopped" or "failed"."""
+        with self._view.lock:
+            self._view.look()
+            return self._view.status()
+
+    @property
+    def ending(self) -> Ending | None:
+        """Who stopped the turn or why it failed, and when; None for any other status."""
+        with self._view.lock:
+            self._view.look()
+            return self._view.ending()
+
+    @property
+    def needs_reply(self) -> bool:
+        """Whether the conversation ends in a prompt, a tool call or result, or an unfinished reply.
+
+        It is true beside a held call too, and false after a stop. Loop on `status`.
+        """
+        with self._view.lock:
+            self._view.look()
+            return calls.needs_reply(self._view)
 
     @property
     def open_calls(self) -> list[ToolCall]:
         """The calls with no result that the conversation has not moved past."""
         with self._view.lock:
-            self._view.sync()
-            return list(self._view.conversation().open_calls.values())
+            self._view.look()
+            return calls.open_calls(self._view)
 
     def call(self, key: str) -> ToolCall:
         """One tool call, by its key."""
         with self._view.lock:
-            return calls.locate(self._view, calls.key_of(key)).call
+            self._view.look()
+            key = calls.key_of(key)
+            unsettled = (call for call in calls.unsettled(self._view) if call.key == key)
+            return next(unsettled, None) or calls.locate(self._view, key).call
 
     @property
     def entries(self) -> Entries:

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from turnkeep.engine import branching, compaction, prompts
+from turnkeep.engine import branching, compaction, prompts, turns
 from turnkeep.engine.calls import key_of
 from turnkeep.engine.compaction import Compaction
 from turnkeep.engine.content import Content, messages_from, prompt_from
@@ -82,6 +82,16 @@ class Session(SessionReader):
         """
         return Reply(self._writer, history)
 
+    def next_call(self) -> ToolCall | None:
+        """The first call that may run now. Never a held, unknown or cut-off one."""
+        with self._writer.lock:
+            if self._writer.state.status == "waiting":  # running a call hears of all else
+                self._writer.look()
+            self._writer.sync()
+            conversation = self._writer.conversation()
+            ready = (call for call in conversation.open_calls.values() if call.status == "pending")
+            return None if conversation.ending else next(ready, None)
+
     def run_tool(self, call: ToolCall | str, fn: Callable[..., Any], *, rerun: bool = False) -> ToolResult:
         """Call `fn(**call.arguments)` at most once, and store its output or its exception.
 
@@ -104,6 +114,20 @@ class Session(SessionReader):
     def deny_tool(self, call: ToolCall | str, reason: str) -> ToolResult:
         """Answer a call with an error that gives `reason`, and run nothing."""
         return self._journal.deny(key_of(call), reason)
+
+    def fail(self, reason: str) -> bool:
+        """Give the turn up, so that its status is "failed". False if no turn is under way."""
+        return turns.fail(self._writer, reason)
+
+    def retry(self) -> bool:
+        """Take a stopped or failed turn up again where it was. False if it is neither."""
+        return turns.retry(self._writer)
+
+    def regenerate(self, message_id: str) -> Message:
+        """Take that reply's turn off the active branch, to answer its prompt anew. Returns the prompt."""
+        from turnkeep.engine.alternatives import regenerate
+
+        return regenerate(self._writer, message_id)
 
     def log(self, name: str) -> SessionLog:
         """For adapters: the messages and the entries called `name`, written under this lease."""

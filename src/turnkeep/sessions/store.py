@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime
 from types import TracebackType
@@ -16,25 +16,28 @@ from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
 from turnkeep.model.reports import Checkup, Pruning, Redaction, SearchHit
+from turnkeep.model.turn import WaitingCall
 from turnkeep.sessions.control import Control
 from turnkeep.sessions.hooks import Hook, checked_hook, run_hooks
 from turnkeep.sessions.leasing import Leasing, OpenSessions
 from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.session import Session
-from turnkeep.state import details, relinking
+from turnkeep.state import checks, details, relinking
 from turnkeep.state.checks import Directory as Directory
 from turnkeep.state.checks import normal_directory as normal_directory
 from turnkeep.state.entries import checked_key, kind_of
-from turnkeep.storage import catalog, database, record_lookup
+from turnkeep.storage import catalog, database, record_lookup, statuses
 from turnkeep.storage.catalog import NewSession
-from turnkeep.storage.codec import Codec
+from turnkeep.storage.codec import Codec, from_column
 from turnkeep.storage.database import Durability
 from turnkeep.storage.migrate import Progress
 from turnkeep.storage.target import Target, open_database
 from turnkeep.upkeep.rules import PruneRules, check_rules
 
 if TYPE_CHECKING:
+    from turnkeep.following.events import FollowEvent
+    from turnkeep.following.follower import Follower
     from turnkeep.sessions.workflows import Workflows
     from turnkeep.state.changes import Changes
     from turnkeep.state.prompt_history import PromptHistory
@@ -119,6 +122,11 @@ class Store:
             owns_database=False,
         )
 
+    def namespaces(self) -> list[str]:
+        """The tenants that have anything stored. A tenant's own view knows of no other."""
+        own = self._only_namespace()
+        return [from_column(name) for name in catalog.namespaces(self._db) if own in (None, name)]
+
     def create(
         self,
         id: str | None = None,
@@ -134,6 +142,24 @@ class Store:
         `directory` defaults to the current one. A session with a `parent` is a subagent's.
         It also takes `summary`, `channel`, `workspace`, `trace`, `folders`, `pinned` and `metadata`.
         """
+        if session := self._create(
+            id, False, directory=directory, title=title, kind=kind, parent=parent, **more
+        ):
+            return session
+        raise InvalidState(f"session {id!r} exists; resume it, or choose another id", code="session_exists")
+
+    def _create(
+        self,
+        id: str | None,
+        raise_on_unknown: bool,
+        /,
+        *,
+        directory: Directory | None = None,
+        title: str | None = None,
+        kind: str = "chat",
+        parent: str | None = None,
+        **more: Any,
+    ) -> Session | None:
         if title is not None and not isinstance(title, str):
             raise InvalidInput(f"a title is text, not a {type(title).__name__}")
         if parent is not None:
@@ -146,9 +172,9 @@ class Store:
             directory=normal_directory(os.curdir if directory is None else directory),
             parent_id=parent or "",
         )
-        if session := self._leasing.create(new, details.checked(more, details.Details)):
-            return session
-        raise InvalidState(f"session {id!r} exists; resume it, or choose another id", code="session_exists")
+        return self._leasing.create(
+            new, details.checked(more, details.Details), raise_on_unknown=raise_on_unknown
+        )
 
     def resume(
         self,
@@ -158,14 +184,22 @@ class Store:
         wait: float = 0,
         takeover: bool = False,
         on_unknown: OnUnknown = "tell",
+        **new: Unpack[details.Creation],
     ) -> Session:
         """Take the session's lease, and settle what a crash left.
 
+        With `create`, a missing session is created, and this takes what `Store.create` takes for it.
         Raises `SessionNotFound`, or `SessionBusy` after `wait` seconds. With `on_unknown="raise"`, moving
         on past a call whose outcome is unknown raises `OutcomeUnknown` until the caller settles it.
         """
         if on_unknown not in ("tell", "raise"):
             raise InvalidInput(f"on_unknown is 'tell' or 'raise', not {on_unknown!r:.40}")
+        if new:
+            checks.only_known(new, details.Creation.__annotations__, "an argument of resume")
+        if new and not create:
+            raise InvalidInput(
+                f"{min(new)} is for a session that is created; pass create=True, or use update()"
+            )
         strict = on_unknown == "raise"
         wait = wait if wait == math.inf else _seconds(wait, "wait")
         while True:
@@ -176,8 +210,7 @@ class Store:
                     raise
             else:
                 return run_hooks(self._open_sessions.resume_hooks, session)
-            new = NewSession(id=id, directory=normal_directory(os.curdir))
-            if created := self._leasing.create(new, raise_on_unknown=strict):
+            if created := self._create(id, strict, **new):
                 return created
 
     def on_resume(self, hook: Hook) -> Hook:
@@ -215,8 +248,32 @@ class Store:
         return SessionReader(self._leasing.view(id))
 
     def control(self, id: str) -> Control:
-        """Queue an input, change grants or rename, with no lease, while another worker is in mid-turn."""
-        return Control(ControlView(self._scope, id, self._leasing.find(id)))
+        """Stop, approve, queue an input or rename, with no lease, while another worker is in mid-turn."""
+        view = ControlView(self._scope, id, self._leasing.find(id))
+        return Control(view, lambda: self._open_sessions.tell(view.state.log))
+
+    def follow(
+        self, id: str, *, after: str | None = None, timeout: float | None = None
+    ) -> "Generator[FollowEvent, None, None]":
+        """The session's events, from the transcript's beginning or from `after` an event's cursor.
+
+        It needs no lease, and ends after `timeout` seconds with no event.
+        """
+        from turnkeep.following.follower import events
+
+        return events(self._follower(id, after, timeout), timeout)
+
+    def _follower(self, id: str, after: str | None, timeout: float | None) -> "Follower":
+        from turnkeep.following.follower import Follower
+
+        _seconds(timeout or 0, "timeout")
+        return Follower(self._leasing.view(id), after)
+
+    def waiting_calls(self) -> list[WaitingCall]:
+        """The held calls of all the namespace's sessions, the longest waiting session first."""
+        from turnkeep.state.waiting import waiting_calls
+
+        return waiting_calls(self._scope)
 
     def log(self, id: str, name: str) -> SessionLog:
         """For adapters: the messages and the entries called `name`, with writes that take no lease."""
@@ -258,6 +315,9 @@ class Store:
         """
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInput(f"limit must be 0 or more, not {limit!r:.40}")
+        wanted = details.filters(filters)
+        if wanted.get("status"):
+            statuses.fill_in(self._db, self._scope.codec)
         return catalog.page(
             self._db,
             self._scope.codec,
@@ -265,7 +325,7 @@ class Store:
             after=after.cursor if isinstance(after, SessionInfo) else after,
             subagents=subagents,
             directory=None if directory is None else normal_directory(directory),
-            **details.filters(filters),
+            **wanted,
         )
 
     @property

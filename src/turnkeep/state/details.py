@@ -1,16 +1,17 @@
 """A session's metadata: what a list shows and filters on."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from turnkeep.engine.view import View
 from turnkeep.model.errors import InvalidInput, SessionNotFound
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
+from turnkeep.model.turn import TurnStatus
 from turnkeep.state import checks
 from turnkeep.state.checks import Directory
 from turnkeep.storage import catalog
-from turnkeep.storage.database import Source, Transaction
+from turnkeep.storage.database import Source
 
 LABELS = ("channel", "workspace", "trace", "source")
 
@@ -26,6 +27,13 @@ class Details(TypedDict, total=False):
     folders: Sequence[Directory] | None
     pinned: bool
     metadata: Mapping[str, Any]
+
+
+class Creation(Details, total=False):
+    directory: Directory | None
+    title: str | None
+    kind: str
+    parent: str | None
 
 
 class Update(Details, total=False):
@@ -51,6 +59,7 @@ class Filters(TypedDict, total=False):
     pinned: bool | None
     archived: bool | None
     deleted: bool | None
+    status: TurnStatus | Sequence[TurnStatus] | None
 
 
 def checked(given: Mapping[str, Any], allowed: type) -> dict[str, Any]:
@@ -66,6 +75,9 @@ def _checked(name: str, value: Any) -> Any:
         return "" if value is None else checked_id(value, f"a {name}", allow_empty=True)
     if name in ("pinned", "archived", "deleted"):
         return checks.of_type(value, bool, name)
+    if name == "status":
+        wanted = value if isinstance(value, list | tuple) and value else [value]
+        return [checks.one_of(one, get_args(TurnStatus), "status") for one in wanted]
     if name == "folder":
         return checks.normal_directory(value)
     if name == "folders":
@@ -105,11 +117,8 @@ def update(view: View, given: Update) -> SessionInfo:
         if "title" not in changes:
             raise InvalidInput("title_source says where a title came from; give the title with it")
 
-    def work(tx: Transaction) -> SessionInfo:
-        catalog.update(tx, view.codec, view.state.log, **changes)
-        return info(view, tx)
-
-    return view.write("update", work)
+    view.write("update", lambda tx: catalog.update(tx, view.codec, view.state.log, **changes))
+    return info(view, view.db)
 
 
 def info(view: View, source: Source) -> SessionInfo:

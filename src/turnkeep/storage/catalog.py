@@ -3,17 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
-from turnkeep.storage import changes, details, records
+from turnkeep.model.turn import TurnStatus, shown_status
+from turnkeep.storage import changes, details, records, statuses
 from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
-from turnkeep.storage.database import Row, Source, Transaction, placeholders
-from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS
+from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
+from turnkeep.storage.log import streams
+from turnkeep.storage.log.reading import MAX_NUMBER
 from turnkeep.storage.maintenance import lineage
 
 ID_LENGTH = 24
@@ -41,6 +43,8 @@ class State(msgspec.Struct, array_like=True):
     deleted_at: int
     streaming: int
     pending_inputs: int = 0
+    status: TurnStatus | Literal[""] = ""
+    stopping: int = 0
 
 
 class NewSession(msgspec.Struct, kw_only=True):
@@ -60,13 +64,10 @@ class NewSession(msgspec.Struct, kw_only=True):
     source: str = ""
 
 
-_FIRST = f"log * {2**NUMBER_BITS}"
 STATE_COLUMNS = (
     "log, base, head, sealed, context_start, last_jump, revision, token, holder,"
     " expires_at - now_us(), listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind,"
-    " archived_at, deleted_at, CASE WHEN EXISTS"
-    f" (SELECT 1 FROM deltas WHERE position BETWEEN {_FIRST} AND {_FIRST} + {MAX_NUMBER})"
-    " THEN 1 ELSE 0 END, pending_inputs"
+    f" archived_at, deleted_at, {streams.ARE_THERE}, pending_inputs, status, stopping"
 )
 _STATE = f"SELECT {STATE_COLUMNS} FROM sessions"
 # `updated_at` orders the lists, so it must rise even after the clock steps back. While it lies in the future,
@@ -84,7 +85,7 @@ MOST_MISSING = 2**14
 _INFO = (
     "SELECT log, has_details, id, title, title_source, directory, kind, parent_id, forked_from, source,"
     f" channel, workspace, trace, created_at, updated_at, {LAST_WRITTEN}, pinned, archived_at,"
-    " deleted_at FROM sessions"
+    " deleted_at, status, pending_inputs, token, holder, expires_at - now_us() FROM sessions"
 )
 
 
@@ -144,7 +145,7 @@ def insert(tx: Transaction, codec: Codec, new: NewSession, inherited: Inheritanc
     values["title"] = to_column(codec.filtered(new.title))
     values["created_at"], values["updated_at"] = new.created_at or now, new.updated_at or now
     values.update(log=log, namespace=codec.namespace, base=base, head=base, sealed=base)
-    values.update(context_start=context_start, last_jump=last_jump)
+    values.update(context_start=context_start, last_jump=last_jump, status="" if base else "idle")
     columns, marks = ", ".join(values), placeholders(list(values))
     tx.require(f"INSERT INTO sessions ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING", *values.values())
     to_be_indexed(tx, log)
@@ -260,6 +261,19 @@ def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -
     return [from_column(id) for (id,) in source.query(sql, namespace, prefix, prefix + "\U0010ffff", limit)]
 
 
+def namespaces(source: Source) -> list[str]:
+    """Those with a session, a setting or a prompt. It hops through the indexes, one step for each."""
+    found: set[str] = set()
+    for table, where in (("sessions", "TRUE"), ("records", f"log = 0 AND kind <> '{changes.COUNTER}'")):
+        rows = source.query(
+            f"WITH RECURSIVE hops(name) AS (SELECT min(namespace) FROM {table} WHERE {where} UNION ALL"
+            f" SELECT (SELECT min(namespace) FROM {table} WHERE {where} AND namespace > name) FROM hops"
+            " WHERE name IS NOT NULL) SELECT name FROM hops WHERE name IS NOT NULL"
+        )
+        found.update(name for (name,) in rows)
+    return sorted(found)
+
+
 def page(
     source: Source,
     codec: Codec,
@@ -272,6 +286,7 @@ def page(
     deleted: bool | None = False,
     folder: str | None = None,
     metadata: Mapping[str, Any] | None = None,
+    status: Sequence[TurnStatus] = (),
     **equal_to: str | int | None,
 ) -> list[SessionInfo]:
     """Sessions with content, newest first. `equal_to` filters on columns; None matches everything."""
@@ -290,16 +305,25 @@ def page(
     for relative in filter(equal_to.get, ("parent_id", "forked_from")):
         clauses.append(f"{relative} <> ''")  # lets the partial index serve
         time = "updated_at + 0"  # or SQLite walks all sessions by time instead, to spare a sort
+    if status:
+        clauses.append(statuses.condition(*status))
+        time = time if "idle" in status else "updated_at + 0"
     if not subagents and not equal_to.get("parent_id"):
         clauses.append("parent_id = ''")
     for column, wanted in (("archived_at", archived), ("deleted_at", deleted)):
         if wanted is not None:
             clauses.append(f"{column} {'>' if wanted else '='} 0")
-    if after is not None:
-        clauses.append(f"({time}, log) < (?, ?)")
-        params += _parse_cursor(after)
-    sql = f"{_INFO} WHERE {' AND '.join(clauses)} ORDER BY {time} DESC, log DESC LIMIT ?"
-    return _infos(source, codec, source.query(sql, *params, min(limit or MAX_NUMBER, MAX_NUMBER)))
+    found: list[SessionInfo] = []
+    wanted_rows = min(limit or MAX_NUMBER, MAX_NUMBER)
+    while True:  # only a look at its lease tells which of two statuses a session has
+        later = [] if after is None else [f"({time}, log) < (?, ?)"]
+        sql = f"{_INFO} WHERE {' AND '.join(clauses + later)} ORDER BY {time} DESC, log DESC LIMIT ?"
+        rows = source.query(sql, *params, *([] if after is None else _parse_cursor(after)), wanted_rows)
+        infos = _infos(source, codec, rows)
+        found += [info for info in infos if not status or info.status in status]
+        if len(rows) < wanted_rows or len(found) >= (limit or MAX_NUMBER):
+            return found[: limit or None]
+        after, wanted_rows = infos[-1].cursor, min(wanted_rows * 4, MAX_NUMBER)
 
 
 def _parse_cursor(cursor: str) -> list[int]:
@@ -320,7 +344,22 @@ def time_of(microseconds: int) -> datetime:
 
 def _infos(source: Source, codec: Codec, rows: list[Row]) -> list[SessionInfo]:
     found = details.read(source, codec, [row[0] for row in rows if row[1]])
-    return [_info(row, found.get(row[0], {})) for row in rows]
+    return [_info(row[:-5], {**found.get(row[0], {}), "status": _status(source, codec, row)}) for row in rows]
+
+
+def _status(source: Source, codec: Codec, row: Row) -> TurnStatus:
+    """Inside a transaction, leases are not looked at."""
+    stored, inputs, token, holder, expires_in_us = row[-5:]
+    if stored not in get_args(TurnStatus):
+        state = state_of(source, row[0])
+        stored = statuses.worked_out(source, codec, state) if state else "idle"
+    may_be_held = token and (stored == "unfinished" or inputs)
+    is_held = (
+        may_be_held
+        and isinstance(source, Database)
+        and source.holders.is_alive(token, holder, expires_in_us <= 0)
+    )
+    return shown_status(stored, is_held=bool(is_held), has_inputs=bool(inputs))
 
 
 def _info(row: Row, more: dict[str, Any]) -> SessionInfo:

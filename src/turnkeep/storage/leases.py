@@ -10,7 +10,7 @@ from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Conflict, Database, Transaction
 
 _GRANT = "UPDATE sessions SET token = ?, holder = ?, expires_at = now_us() + ?"
-_FENCE = "WHERE log = ? AND token = ? AND head = ? AND revision = ?"
+_FENCE = "WHERE log = ? AND token = ? AND head = ? AND revision = ? AND stopping = ?"
 
 
 def new_token() -> int:
@@ -105,7 +105,12 @@ def release(tx: Transaction, log: int, token: int) -> None:
 def fence(tx: Transaction, state: State) -> None:
     """Fail the transaction unless the writer holds the lease and its view of the log is current."""
     tx.require(
-        f"SELECT 1 FROM sessions {_FENCE} FOR UPDATE", state.log, state.token, state.head, state.revision
+        f"SELECT 1 FROM sessions {_FENCE} FOR UPDATE",
+        state.log,
+        state.token,
+        state.head,
+        state.revision,
+        state.stopping,
     )
 
 
@@ -114,4 +119,4 @@ def advance(tx: Transaction, state: State, columns: Mapping[str, int | str], *, 
     changes = ", ".join([f"{name} = ?" for name in columns])
     appended = ", appended_at = now_us()" if touch else ""
     sql = f"UPDATE sessions SET {changes}{appended} {_FENCE}"
-    tx.require(sql, *columns.values(), state.log, state.token, state.head, state.revision)
+    tx.require(sql, *columns.values(), state.log, state.token, state.head, state.revision, state.stopping)

@@ -29,7 +29,7 @@ def test_redaction_spares_every_fixed_choice_of_every_stored_type():
         (struct.__qualname__, choice)
         for struct in structs()
         for choice in [struct.__struct_config__.tag, *literals(struct.__annotations__.values())]
-        if isinstance(choice, str) and choice not in CHOICES
+        if isinstance(choice, str) and choice and choice not in CHOICES
     }
     assert not spoilt, "add these to CHOICES, or a redaction of that word makes the value unreadable"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turnkeep.history.transcript import title_from
-from turnkeep.storage import catalog, leases
+from turnkeep.storage import catalog, leases, statuses
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Database, Transaction
@@ -36,12 +36,13 @@ def append(tx: Transaction, codec: Codec, state: State, batch: Batch, *, live: b
         new.sealed = batch.head
     if live and batch.has_message:
         new.listed = 1
-    columns = {
-        name: value
-        for name in ("head", "last_jump", "sealed", "listed")
-        if (value := getattr(new, name)) != getattr(state, name) or name == "head"
-    }
-    touch = live and (batch.has_message or batch.moves_context)
+    status = batch.status_after(None if state.stopping or not state.status else state.status)
+    new.status, new.stopping = status or state.status, 0
+    columns: dict[str, int | str] = {"head": new.head, "status_head": new.head}
+    for name in ("last_jump", "sealed", "listed", "status", "stopping"):
+        if (value := getattr(new, name)) != getattr(state, name):  # naming one rewrites its index
+            columns[name] = value
+    touch = live and (batch.has_message or batch.moves_context or new.status != state.status)
     leases.advance(tx, state, columns, touch=touch)
     if touch:
         tx.run(_MOVE_TO_TOP, state.log)
@@ -54,6 +55,10 @@ def append(tx: Transaction, codec: Codec, state: State, batch: Batch, *, live: b
     if batch.moves_context:
         new.context_start = Log(tx, codec, state.log, state.base).context_start(new.head)
         tx.run("UPDATE sessions SET context_start = ? WHERE log = ?", new.context_start, state.log)
+    if status is None:
+        new.status = statuses.last_round(tx, codec, new).status
+        if new.status != state.status:
+            tx.run("UPDATE sessions SET status = ? WHERE log = ?", new.status, state.log)
     return new
 
 

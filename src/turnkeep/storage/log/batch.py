@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from turnkeep.history.conversation import Conversation
+from turnkeep.history.turns import bears_on_status, opens_round, status_after
 from turnkeep.model.entries import Boundary, Entry, Jump, Note
 from turnkeep.model.messages import Message
+from turnkeep.model.turn import TurnStatus
 from turnkeep.storage.codec import Codec, Encoded, encode_entry, join_row
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.log import blobs
@@ -32,6 +35,9 @@ class Batch:
         self.last_jump = 0
         self.is_packed = self.has_message = self.moves_context = False
         self.first_prompt: Message | None = None
+        self.status: TurnStatus | None = None  # for a writer that knows better than the entries
+        self._round: list[Entry] = []  # those that the status depends on
+        self._round_is_whole = False
         self._compressor = compressor
         self._rows: list[tuple[int, int, bytes | Callable[[], bytes]]] = []  # last number, count, and data
         self._loose: list[bytes] = []
@@ -54,12 +60,26 @@ class Batch:
         elif isinstance(entry, Jump | Boundary):
             self.moves_context = True
             self.last_jump = self.head if isinstance(entry, Jump) else self.last_jump
+        if opens_round(entry):
+            self._round, self._round_is_whole = [entry], True
+        elif self.last_jump == self.head:
+            self._round, self._round_is_whole = [entry], False
+        elif bears_on_status(entry):
+            self._round.append(entry)
         if self.last_jump == self.head or mark_of(entry):
             self._indexed.append((self.head, entry))
         if is_full(len(self._loose), self._loose_bytes):
             self.is_packed = True
             self.pack()
         return encoded
+
+    def status_after(self, before: Conversation | TurnStatus | None) -> TurnStatus | None:
+        """The turn's status once these are added, if it can be told without reading the log."""
+        if self.status or self._round_is_whole:
+            return self.status or status_after(None, self._round)
+        if isinstance(before, Conversation):
+            return None if self.last_jump else status_after(before, self._round)
+        return None if self._round else before
 
     def pack(self) -> None:
         """Turn the entries added since the last segment into rows. A few stay single, to be sealed later."""
