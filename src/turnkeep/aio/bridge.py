@@ -1,6 +1,7 @@
 """Runs the synchronous core off the event loop."""
 
 import asyncio
+import contextvars
 import functools
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -30,7 +31,7 @@ async def off_loop(action: Callable[[], T], undo: Callable[[T], object] | None =
         with suppress(RuntimeError):  # the loop is closed
             loop.call_soon_threadsafe(wake)
 
-    job = workers.Job(action, on_done)
+    job = workers.Job(functools.partial(contextvars.copy_context().run, action), on_done)
     workers.submit(job)
     try:
         await woken

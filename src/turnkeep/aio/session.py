@@ -204,6 +204,12 @@ class Session(_Reading[session.Session]):
     fail = awaited(session.Session.fail)
     retry = awaited(session.Session.retry)
     regenerate = awaited(session.Session.regenerate)
+
+    @property
+    def lent(self) -> bool:
+        """Whether this came from a `resume` inside a worker's turn. The worker closes it, and retries."""
+        return self.sync.lent
+
     update = awaited(session.Session.update)
     remind = awaited(session.Session.remind)
     add_user = awaited(session.Session.add_user)

@@ -31,6 +31,7 @@ class Session(SessionReader):
 
     files: Files
     _resumed = False  # as opposed to created or forked
+    _lent = False
 
     def __init__(
         self,
@@ -61,6 +62,11 @@ class Session(SessionReader):
                     conversation, writer.damage, self._found_file_rewind, self._inputs_at_resume
                 )
             return self._recovery
+
+    @property
+    def lent(self) -> bool:
+        """Whether this came from a `resume` inside a worker's turn. The worker closes it, and retries."""
+        return self._lent
 
     def add_user(self, content: Content, *, key: str | None = None, attach: Sequence[str] = ()) -> Message:
         """Add a prompt: text or parts. A repeated `key` returns the first message and adds nothing.
@@ -204,6 +210,8 @@ class Session(SessionReader):
 
     def close(self) -> None:
         """Release the lease. A reply in progress is kept as interrupted, and running calls as unknown."""
+        if self._lent:
+            return
         try:
             self._writer.close()
         finally:

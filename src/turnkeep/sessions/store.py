@@ -17,6 +17,7 @@ from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
 from turnkeep.model.reports import Checkup, Pruning, Redaction, SearchHit
 from turnkeep.model.turn import WaitingCall
+from turnkeep.sessions import lending
 from turnkeep.sessions.control import Control
 from turnkeep.sessions.hooks import Hook, checked_hook, run_hooks
 from turnkeep.sessions.leasing import Leasing, OpenSessions
@@ -202,6 +203,8 @@ class Store:
             )
         strict = on_unknown == "raise"
         wait = wait if wait == math.inf else _seconds(wait, "wait")
+        if borrowed := lending.borrow(self._scope, id):
+            return borrowed
         while True:
             try:
                 session = self._leasing.resume(id, wait=wait, takeover=takeover, raise_on_unknown=strict)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from turnkeep.engine import access, prompts
 from turnkeep.engine.content import Content, neutral_copy, prompt_from
 from turnkeep.engine.view import View
+from turnkeep.engine.writer import Step
 from turnkeep.model.entries import Damage, now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState, NotFound
 from turnkeep.model.limits import checked_id
@@ -94,7 +95,10 @@ class Inputs:
     def admit(self, text: Content, id: str | None = None, delivery: Delivery = "queue") -> Input:
         """Store an input, text or parts, at the end of the queue. The same one again changes nothing."""
         key = catalog.new_id() if id is None else checked_id(id, "an input's id")
-        prompt = _prompt(text)
+        return self._admit(key, _prompt(text), delivery)
+
+    def _admit(self, key: str, prompt: Message, delivery: Delivery, first: Step | None = None) -> Input:
+        """`first` runs in the same transaction, unless the input is a repeat."""
         new = _Stored(prompt, _delivery(delivery), fingerprint(prompt)[:8], now_ms())
 
         def work(tx: Transaction) -> Input:
@@ -105,6 +109,8 @@ class Inputs:
                         code="key_conflict",
                     )
                 return known.shown(key)
+            if first:
+                first(tx)
             self._keep(tx, key, replace(new, position=self._pending.last_rank(tx) + 1))
             catalog.count_inputs(tx, self._view.state.log, +1)
             return new.shown(key)
@@ -119,7 +125,8 @@ class Inputs:
 
         def work(tx: Transaction) -> Input:
             old = _admitted(id, self._require(tx, id), "edited")
-            new = replace(old, prompt=prompt or old.prompt, delivery=delivery or old.delivery)
+            edited = replace(prompt, key=old.prompt.key) if prompt else old.prompt
+            new = replace(old, prompt=edited, delivery=delivery or old.delivery)
             self._keep(tx, id, new)
             return new.shown(id)
 
@@ -168,6 +175,10 @@ class Inputs:
                 raise _ChangedMeanwhile
             self._close(tx, id, replace(seen, status="promoted", message_id=prompt.id))
 
+        if prompt.key is not None and (known := prompts.with_key(writer, prompt.key)):
+            prompt = known  # the conversation has it already, so there is no append to settle it in
+            writer.write("input", settle)
+            return known
         if attach:
             return SharedContexts(writer)._add_prompt(prompt, attach, settle)
         return prompts.add(writer, [prompt], settle)[0]
@@ -196,6 +207,10 @@ class Inputs:
             return stored.shown(id)
 
         return self._view.write("input", work)
+
+    def _has_pending(self, source: Source, delivery: Delivery) -> bool:
+        found = self._pending.items(source, on_damage=lambda *_: None)
+        return any(stored.delivery == delivery for _, stored in found)
 
     def _keep(self, tx: Transaction, id: str, stored: _Stored) -> None:
         self._pending.put(tx, id, stored, stored.position)
