@@ -21,7 +21,7 @@ RESPONSE = {
     "usage": {"input_tokens": 1000, "output_tokens": 100},
 }
 # A session is made anew after so many, so that it stays near its stated length.
-_TURNS_A_SESSION = 4
+_TURNS_A_SESSION = 6
 
 # Given a path or URL, an id and the messages so far, it makes a session, and gives what times a turn in it.
 Way = Callable[[str, str, Messages], AbstractContextManager[Callable[[], float]]]
@@ -126,9 +126,17 @@ def sqlalchemy_session(url: str, id: str, messages: Messages) -> Iterator[Any]:
 
 
 def race(
-    ways: Mapping[str, Way], messages: Messages, new_target: Callable[[], str], sessions: int
+    ways: Mapping[str, Way],
+    messages: Messages,
+    new_target: Callable[[], str],
+    sessions: int,
+    *,
+    mixed: bool = False,
 ) -> dict[str, Samples]:
-    """The ways take turns. A session's first turn is not counted: it makes "again" true of the others."""
+    """Each way has a few turns in a row, then the next. If `mixed`, each turn starts on cold CPU caches.
+
+    A session's first turn is not counted, since no way has had the session open before it.
+    """
     samples = {name: Samples() for name in ways}
     targets = {name: new_target() for name in ways}
     for number in range(sessions):
@@ -138,11 +146,12 @@ def race(
                 for name, way in ways.items()
             }
             quieten_collector()
-            for trial in trials.values():
-                trial()
-            for count in range(_TURNS_A_SESSION):
-                for name in rotated(list(ways), number * _TURNS_A_SESSION + count):
-                    samples[name].append(trials[name]())
+            names, counts = rotated(list(ways), number), range(_TURNS_A_SESSION + 1)
+            order = [(name, count) for name in names for count in counts]
+            for name, count in sorted(order, key=lambda turn: turn[1]) if mixed else order:
+                seconds = trials[name]()
+                if count:
+                    samples[name].append(seconds)
     return samples
 
 

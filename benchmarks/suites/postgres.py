@@ -7,7 +7,7 @@ from functools import partial
 import psycopg
 
 import turnkeep
-from benchmarks import report, stores
+from benchmarks import report, stores, turns
 from benchmarks.bench import Bench, finish
 from benchmarks.race import race
 from tests.support.postgres import Cluster, find_program
@@ -29,6 +29,7 @@ def run(bench: Bench) -> None:
         return f"{cluster.url.rpartition('/')[0]}/{name}"
 
     with Cluster(fsync=True) as cluster:
+        _turns(bench, new_database)
         race_here = partial(race, bench, new_target=new_database, size_of=_size)
         contestants = {
             OURS: stores.turnkeep_sync,
@@ -52,6 +53,23 @@ def run(bench: Bench) -> None:
             "LangGraph PostgresSaver, DeltaChannel through a graph": stores.langgraph_delta,
         }
         race_here(contestants, [messages[:length] for messages in bench.sessions])
+
+
+def _turns(bench: Bench, new_database: Callable[[], str]) -> None:
+    ways: dict[str, turns.Way] = {
+        PEER: turns.sqlalchemy_session,
+        "session kept open": turns.kept_open,
+        "resumed and closed": turns.resumed,
+        "resumed and closed, asyncio": partial(turns.resumed, awaited=True),
+        "resumed and closed, in a newly opened store": turns.from_a_new_store,
+    }
+    joined = [message for messages in bench.sessions for message in messages]
+    for messages in (turns.beginning(joined, 20), joined):
+        samples = turns.race(ways, messages, new_database, bench.scaled(5, 1))
+        report.times(f"A turn after {len(messages):,} messages", samples)
+        for name in list(ways)[1:]:
+            at_least = 3 if messages is joined and "newly" not in name else None
+            report.target(f"{name}, faster by p50", samples[PEER].p50 / samples[name].p50, at_least=at_least)
 
 
 def _size(url: str) -> int:
@@ -105,5 +123,6 @@ def _round_trips(bench: Bench, url: str) -> None:
             "resume": trips(lambda: resumed.append(store.resume("s"))),
             "first history after a resume": trips(lambda: resumed[0].history("anthropic")),
             "close": trips(lambda: resumed[0].close()),
+            "a whole turn, resumed and closed": trips(partial(turns.resumed_turn, store, "s")),
         }
     report.table("Round trips", [""], {name: [f"{count:.2f}"] for name, count in counts.items()})

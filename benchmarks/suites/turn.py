@@ -20,7 +20,7 @@ def run(bench: Bench) -> None:
     for name, (way, *_) in WAYS.items():
         ways |= {name: way, f"{name}, asyncio": partial(way, awaited=True)}
     joined = [message for messages in bench.sessions for message in messages]
-    for length, sessions in ((20, 25), (200, 15), (len(joined), 10)):
+    for length, sessions in ((20, 16), (200, 8), (len(joined), 8)):
         messages = turns.beginning(joined, length)
         samples = turns.race(ways, messages, lambda: str(bench.new_path()), bench.scaled(sessions, 2))
         report.times(f"A turn after {len(messages):,} messages", samples)
@@ -33,3 +33,7 @@ def run(bench: Bench) -> None:
                     at_least=at_least if is_longest else 1,
                     goal=goal if is_longest else None,
                 )
+    samples = turns.race(ways, joined, lambda: str(bench.new_path()), bench.scaled(4, 1), mixed=True)
+    report.times("The same, with all the others between two turns", samples)
+    for name, (_, peer, *_) in WAYS.items():
+        report.target(f"{name}, faster by p50", samples[peer].p50 / samples[name].p50)
