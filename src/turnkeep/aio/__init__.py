@@ -8,6 +8,7 @@ from turnkeep.aio.bridge import off_loop
 from turnkeep.aio.control import Control
 from turnkeep.aio.interchange import export_session, import_sessions
 from turnkeep.aio.log import SessionLog
+from turnkeep.aio.serving.worker import Worker
 from turnkeep.aio.session import Reply, Session, SessionReader
 from turnkeep.aio.store import Store, open
 from turnkeep.aio.workflows import WorkflowRun
@@ -19,6 +20,7 @@ __all__ = [
     "SessionLog",
     "SessionReader",
     "Store",
+    "Worker",
     "WorkflowRun",
     "export_session",
     "import_sessions",

@@ -35,3 +35,12 @@ WHEN (NEW.head <> NEW.status_head AND NEW.status <> '') EXECUTE FUNCTION forget_
 
 -- The tool or framework that a session came from.
 ALTER TABLE sessions ADD COLUMN source TEXT COLLATE "C" NOT NULL DEFAULT '';
+
+-- The name of the workers that run the session's turns, how often they have begun this one, and when they may next.
+ALTER TABLE sessions ADD COLUMN worker TEXT COLLATE "C" NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD COLUMN tries BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN retry_at BIGINT NOT NULL DEFAULT 0;
+-- 1 while an input waits that is to interrupt the turn.
+ALTER TABLE sessions ADD COLUMN urgent BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_worker ON sessions (worker)
+WHERE worker <> '' AND (status IN ('unfinished', '') OR pending_inputs > 0);

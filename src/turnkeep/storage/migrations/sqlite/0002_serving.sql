@@ -32,3 +32,12 @@ END;
 
 -- The tool or framework that a session came from.
 ALTER TABLE sessions ADD COLUMN source TEXT NOT NULL DEFAULT '';
+
+-- The name of the workers that run the session's turns, how often they have begun this one, and when they may next.
+ALTER TABLE sessions ADD COLUMN worker TEXT NOT NULL DEFAULT '';
+ALTER TABLE sessions ADD COLUMN tries INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN retry_at INTEGER NOT NULL DEFAULT 0;
+-- 1 while an input waits that is to interrupt the turn.
+ALTER TABLE sessions ADD COLUMN urgent INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX sessions_by_worker ON sessions (worker)
+WHERE worker <> '' AND (status IN ('unfinished', '') OR pending_inputs > 0);
