@@ -27,8 +27,9 @@ from turnkeep.storage.target import resolve_target as resolve_target
 if TYPE_CHECKING:
     from turnkeep.files.checkpoints import Checkpoint
     from turnkeep.model.info import SessionInfo
-    from turnkeep.model.reports import Checkup, SearchHit
+    from turnkeep.model.reports import Checkup
     from turnkeep.providers import History
+    from turnkeep.search.finding import Search
     from turnkeep.sessions.reader import SessionReader
     from turnkeep.sessions.store import Store
     from turnkeep.state.usage import UsageReport as UsageReport
@@ -175,11 +176,11 @@ class SessionFacts:
                     yield SessionReader(View(scope, id, state))
 
 
-def search(store: Store, query: str, limit: int, **filters: Any) -> list[SearchHit]:
-    """Unlike `Store.search`, it takes `directory` as stored."""
+def search(store: Store, query: str, **filters: Any) -> Search:
+    """To `run` or `count`. Unlike `Store.search`, it takes `directory` as stored."""
     from turnkeep.search.finding import Filters, Search
 
-    return Search(store._scope, query, Filters(**dict.fromkeys(Filters._fields) | filters)).run(limit)
+    return Search(store._scope, query, Filters(**filters))
 
 
 def item_indexes(history: History, longest_round: int) -> dict[str, int]:

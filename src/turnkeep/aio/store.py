@@ -64,6 +64,7 @@ class Store(Twin[store.Store]):
     relink = awaited(store.Store.relink)
     related_directories = awaited(store.Store.related_directories)
     search = awaited(store.Store.search)
+    count_hits = awaited(store.Store.count_hits)
     redact = awaited(store.Store.redact)
     delete = awaited(store.Store.delete)
     restore = awaited(store.Store.restore)

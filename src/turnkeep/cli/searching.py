@@ -21,7 +21,7 @@ class _QueryCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words = [f" {arg}" if re.match(r"-[^-]", arg) and arg != "-h" else arg for arg in args]
-        is_value = [re.fullmatch(r"--(?!json$)\w*", before) for before in ["", *args]]
+        is_value = [re.fullmatch(r"--(?!json$|count$)\w*", before) for before in ["", *args]]
         return super().parse_args(
             ctx, [arg if kept else word for arg, word, kept in zip(args, words, is_value, strict=False)]
         )
@@ -31,14 +31,19 @@ class _QueryCommand(click.Command):
 @click.argument("query", nargs=-1, required=True)
 @click.option("--directory", type=click.Path(), metavar="FOLDER", help="Only that folder's sessions.")
 @click.option("--session", metavar="ID", help="Only that session.")
-@click.option("--role", type=click.Choice(["user", "assistant", "tool", "system"]), help="Only that role.")
+@click.option(
+    "--role", type=click.Choice(["user", "assistant", "tool", "system", "title"]), help="Only that role."
+)
 @click.option("--tool", metavar="NAME", help="Only that tool's arguments and output.")
+@click.option("--source", metavar="TOOL", help="Only sessions that came from that tool or framework.")
 @click.option("--since", type=MOMENT, help="A date such as 2026-03-01, or an age such as 7d.")
 @click.option("--until", type=MOMENT, help="Only what came before that date or age.")
 @click.option("--limit", type=click.IntRange(min=0), default=20, metavar="N", help="Default 20; 0: all.")
+@click.option("--after", metavar="CURSOR", help="The page after the hit with that `cursor` in --json.")
+@click.option("--count", is_flag=True, help="Print only the number of hits.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
-def search(query: tuple[str, ...], session: str | None, as_json: bool, **filters: Any) -> None:
-    """Find messages in all sessions, best first.
+def search(query: tuple[str, ...], session: str | None, count: bool, as_json: bool, **filters: Any) -> None:
+    """Find messages and titles in all sessions, best first.
 
     Every word must occur. "Double quotes" make a phrase, and a final * a prefix. Other punctuation is text.
 
@@ -49,7 +54,12 @@ def search(query: tuple[str, ...], session: str | None, as_json: bool, **filters
       turnkeep search 'migrat*' --directory . --json
     """
     store = _with_index(open_for_reading(must_exist=bool(session)))
-    hits = store.search(" ".join(query), session=session and session_id(store, session), **filters)
+    filters["session"] = session and session_id(store, session)
+    if count:
+        del filters["limit"], filters["after"]
+        click.echo(store.count_hits(" ".join(query), **filters))
+        return
+    hits = store.search(" ".join(query), **filters)
     if as_json:
         print_json(hits)
     elif hits:
@@ -79,6 +89,7 @@ def _described(hit: SearchHit) -> str:
     where = f"  {hit.message_id}  {local_time(hit.created_at)}  {who}" + (
         "" if hit.active else "  [off branch]"
     )
+    where += f"  {one_line(hit.source)}" if hit.source else ""
     heading = click.style(one_line(hit.session_id), bold=True) + click.style(harmless(where), dim=True)
     pieces, at = [], 0
     for start, end in hit.highlights:

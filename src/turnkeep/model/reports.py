@@ -9,7 +9,8 @@ class SearchHit(Struct, frozen=True, kw_only=True):
     """One message that matches a query.
 
     `highlights` holds the start and end of each match in `snippet`. `active` is false for a message that a
-    rewind or a switch has left behind.
+    rewind or a switch has left behind. A hit on a title has the role "title", and names the
+    session's first message.
     """
 
     session_id: str
@@ -23,6 +24,8 @@ class SearchHit(Struct, frozen=True, kw_only=True):
     active: bool
     title: str | None
     directory: str | None
+    source: str | None = None
+    cursor: str = ""
 
 
 class Finding(Struct, frozen=True, kw_only=True):

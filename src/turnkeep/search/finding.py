@@ -4,135 +4,205 @@ import heapq
 import logging
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import groupby, islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from turnkeep.engine.view import Scope, View
 from turnkeep.model.entries import message_id
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
+from turnkeep.model.messages import Message
 from turnkeep.model.reports import SearchHit
-from turnkeep.search import indexing, ranking
-from turnkeep.search.passages import Document, documents, passages_of, period_tags, tag
+from turnkeep.model.values import printable
+from turnkeep.search import candidates, indexing, order, ranking
+from turnkeep.search.candidates import Candidates
+from turnkeep.search.order import Cursor, Found
+from turnkeep.search.passages import Document, Passage, documents, passages_of, period_tags, raw_text, tag
 from turnkeep.search.query import Query, satisfies
+from turnkeep.search.words import composed
 from turnkeep.storage import catalog, search_index
+from turnkeep.storage.database import batched
 from turnkeep.storage.log import streams
-from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, Log, contains, position
+from turnkeep.storage.log.reading import MAX_NUMBER, SEGMENT_ENTRIES, Log, Span, contains, position
 from turnkeep.storage.maintenance import lineage
 
-# Of a common word, this many of the newest matches are ranked.
-RANKED_MATCHES = 500
-_ROLES = ("user", "assistant", "tool", "system")
+_ROLES = ("user", "assistant", "tool", "system", "title")
 
 
 class Filters(NamedTuple):
-    directory: str | None
-    session: str | None
-    role: str | None
-    tool: str | None
-    since: datetime | None
-    until: datetime | None
-
-
-class _Found(NamedTuple):
-    log: int
-    document: Document
-    match: ranking.Match
+    directory: str | None = None
+    session: str | None = None
+    role: str | None = None
+    tool: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    source: str | None = None
 
 
 class Search:
     def __init__(self, scope: Scope, query: str, filters: Filters) -> None:
         if filters.role is not None and filters.role not in _ROLES:
             raise InvalidInput(f"role is one of {', '.join(_ROLES)}, not {filters.role!r:.40}")
-        for name, value in (("tool", filters.tool), ("session", filters.session)):
+        for name, value in (("tool", filters.tool), ("session", filters.session), ("source", filters.source)):
             if not isinstance(value, str | None):
                 raise InvalidInput(f"{name} is given as text, not as a {type(value).__name__}")
         self._scope, self._db, self._namespace = scope, scope.db, scope.namespace
         self._query, self._filters = Query(query), filters
         self._since = _milliseconds(filters.since, "since", -(2**63))
         self._until = _milliseconds(filters.until, "until", 2**63)
+        self._equal_to = {"directory": filters.directory, "id": filters.session, "source": filters.source}
+        self._is_narrowed = any(value is not None for value in self._equal_to.values())
         self._sessions: dict[int, SessionInfo | None] = {}
         self._heirs: dict[int, list[lineage.Heir]] = {}
         self._branches: dict[int, list[tuple[int, int]]] = {}
 
-    def run(self, limit: int | None) -> list[SearchHit]:
+    def run(self, limit: int | None, after: SearchHit | str | None = None) -> list[SearchHit]:
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInput(f"limit must be 0 or more, not {limit!r:.40}")
-        if not self._query.terms or self._since >= self._until:
-            return []
-        indexing.catch_up_if_possible(self._db, self._scope.codec)
-        pool = min(max(RANKED_MATCHES, limit), MAX_NUMBER) if limit else None
-        # In this order, a message that another process indexes meanwhile is seen at least once.
-        found = {position(one.log, one.document.number): one for one in islice(self._unindexed(), pool)}
-        found |= {position(one.log, one.document.number): one for one in islice(self._indexed(), pool)}
-        best = heapq.nlargest(
-            limit or len(found),
-            found.values(),
-            key=lambda one: (one.match.score, one.document.message.time_ms, one.log, one.document.number),
+        cursor = (
+            None if after is None else Cursor.parse(after.cursor if isinstance(after, SearchHit) else after)
         )
-        return [self._hit(one) for one in best]
+        if not self._begin():
+            return []
+        found = order.in_order(self._titles(), self._newest_first(), cursor)
+        return [self._hit(*one) for one in islice(found, min(limit or MAX_NUMBER, MAX_NUMBER))]
 
-    def _unindexed(self) -> Iterator[_Found]:
-        for pending in reversed(list(indexing.backlog(self._db, self._namespace))):
-            if not pending.streaming and pending.indexed >= pending.head:
-                continue
-            if not any(self._readers(pending.log, pending.indexed + 1)):
-                continue
-            log = Log(self._db, self._scope.codec, pending.log, pending.base)
-            if pending.streaming:
-                reply = streams.load(self._db, log.codec, log.id)[0].message()
-                reply.id = message_id(pending.head + 1, "draft")
-                reply.time_ms = reply.time_ms or self._last_written_ms(log.id)
-                yield from self._scanned(log, [Document(pending.head + 1, reply, passages_of(reply, {}))])
-            for span in reversed(list(indexing.steps(pending.indexed, pending.head))):
-                yield from self._scanned(log, documents(log, [span]))
+    def count(self) -> int:
+        """Where the index can tell, no message is read."""
+        if not self._begin():
+            return 0
+        filters, count = self._filters, sum(1 for _ in self._titles())
+        is_decided = self._query.is_decided_by_index and not (
+            filters.role or filters.tool or filters.since or filters.until
+        )
+        for one in self._candidates(all_wanted=True):
+            if is_decided and self._is_all_read(one):
+                count += len(one.numbers)
+                one = one._replace(numbers=[])
+            count += sum(1 for _ in self._in_log(one)) if one.numbers or one.pending else 0
+        return count
 
-    def _last_written_ms(self, log: int) -> int:
-        info = self._session(log)
-        return _milliseconds(info and info.updated_at, "updated_at", 0)
+    def _begin(self) -> bool:
+        if not self._query.terms or self._since >= self._until:
+            return False
+        indexing.catch_up_if_possible(self._db, self._scope.codec)
+        return True
 
-    def _scanned(self, log: Log, found: list[Document]) -> Iterator[_Found]:
-        """Only what the index would find too, so that results do not depend on when it caught up."""
-        for one in self._matching(log, found):
-            if satisfies(one.document.keys(self._namespace), self._query.condition):
-                yield one
-
-    def _indexed(self) -> Iterator[_Found]:
+    def _candidates(self, *, all_wanted: bool = False) -> Iterator[Candidates]:
         filters = self._filters
+        if filters.role == "title":
+            return iter(())
         tags = (("n", self._namespace), ("r", filters.role), ("t", filters.tool))
         condition = self._query.condition + [[[tag(kind, name)]] for kind, name in tags if name is not None]
         if filters.since or filters.until:
             condition.append([[period] for period in period_tags(self._since, self._until)])
-        for page in search_index.candidates(
-            self._db,
-            self._namespace,
-            condition,
-            RANKED_MATCHES,
-            directory=filters.directory,
-            id=filters.session,
-        ):
-            bases = lineage.bases(self._db, self._namespace, list({at >> NUMBER_BITS for at in page}))
-            for id, positions in groupby(page, lambda at: at >> NUMBER_BITS):
-                numbers = sorted(at & MAX_NUMBER for at in positions)
-                if id in bases and any(self._readers(id, numbers[0])):
-                    log = Log(self._db, self._scope.codec, id, bases[id])
-                    yield from self._matching(log, documents(log, [(number, number) for number in numbers]))
+        return candidates.by_recency(self._scope, condition, self._equal_to, all_wanted=all_wanted)
 
-    def _matching(self, log: Log, found: list[Document]) -> Iterator[_Found]:
+    def _newest_first(self) -> Iterator[Found]:
+        """A merge of the logs. One is opened only when its last write is as new as the next match."""
+        heap: list[tuple[int, int, Found, Iterator[Found]]] = []
+
+        def take_next(rest: Iterator[Found]) -> None:
+            if one := next(rest, None):
+                heapq.heappush(heap, (-one.age[0], -one.age[1], one, rest))
+
+        for log in chain(self._candidates(), [None]):
+            while heap and (log is None or -heap[0][0] > log.standing.written_at // 1000):
+                _, _, one, rest = heapq.heappop(heap)
+                yield one
+                take_next(rest)
+            if log is not None:
+                take_next(self._in_log(log))
+
+    def _is_all_read(self, one: Candidates) -> bool:
+        """Whether the log's own session is wanted."""
+        return bool(self._session(one.standing.log) if self._is_narrowed else one.standing.is_shown)
+
+    def _in_log(self, one: Candidates) -> Iterator[Found]:
+        """Newest first. No match counts as newer than one written after it, or than the log's last write."""
+        log = Log(self._db, self._scope.codec, one.standing.log, one.standing.base)
+        is_all_read, latest = self._is_all_read(one), one.standing.written_at // 1000
+        if not is_all_read and not any(self._readers(log.id, log.base + 1)):
+            return
         role, tool = self._filters.role, self._filters.tool
-        for document in reversed(found):
-            if self._since <= document.message.time_ms < self._until:
-                passages = [
-                    passage
-                    for passage in document.passages
-                    if role in (None, passage.role) and tool in (None, passage.tool)
-                ]
-                match = ranking.match(self._query, passages)
-                if match and any(self._readers(log.id, document.number)):
-                    yield _Found(log.id, document, match)
+        for document in chain(self._unindexed(log, one), self._indexed(log, one.numbers)):
+            time_ms = document.message.time_ms
+            passages = [p for p in document.passages if role in (None, p.role) and tool in (None, p.tool)]
+            match = self._since <= time_ms < self._until and ranking.match(self._query, passages)
+            if match and (is_all_read or any(self._readers(log.id, document.number))):
+                latest = min(latest, time_ms)
+                yield Found((latest, position(log.id, document.number)), log.id, document, match)
+
+    def _unindexed(self, log: Log, one: Candidates) -> Iterator[Document]:
+        if (pending := one.pending) is None:
+            return
+        if pending.streaming:
+            reply = streams.load(self._db, log.codec, log.id)[0].message()
+            reply.id = message_id(pending.head + 1, "draft")
+            reply.time_ms = reply.time_ms or one.standing.written_at // 1000
+            yield from self._indexable([Document(pending.head + 1, reply, passages_of(reply, {}))])
+        for span in reversed(list(indexing.steps(pending.indexed, pending.head))):
+            yield from self._indexable(self._read(log, [span]))
+
+    def _indexable(self, found: list[Document]) -> Iterator[Document]:
+        """Only what the index would find too, so that results do not depend on when it caught up."""
+        for one in found:
+            if ranking.match(self._query, one.passages) and satisfies(
+                one.keys(self._namespace), self._query.condition
+            ):
+                yield one
+
+    def _indexed(self, log: Log, numbers: list[int]) -> Iterator[Document]:
+        # A few at first, since the merge may want no more. Most candidates for a phrase fail, though.
+        few = 0 if self._query.phrases else 8
+        for batch in chain([numbers[:few]], batched(numbers[few:], SEGMENT_ENTRIES * (1 if few else 8))):
+            if batch and batch[0] - batch[-1] < 4 * len(batch):
+                yield from self._read(log, [(batch[-1], batch[0])], set(batch))
+            elif batch:
+                yield from self._read(log, [(number, number) for number in reversed(batch)])
+
+    def _read(self, log: Log, spans: list[Span], only: set[int] | None = None) -> list[Document]:
+        def wanted(number: int, message: Message) -> bool:
+            if only is not None and number not in only:
+                return False
+            return not self._query.phrases or self._query.may_match(raw_text(message))
+
+        found = documents(log, spans, wanted)
         if log.damage:
             logging.getLogger("turnkeep").warning("a search passed over damage; run `turnkeep doctor`")
             log.damage.clear()
+        return found[::-1]
+
+    def _titles(self) -> Iterator[Found]:
+        """By rank. A title stands at its session's first message, unless that is a hit itself."""
+        if self._filters.role not in (None, "title") or self._filters.tool is not None:
+            return
+        found = []
+        word = max((term.longest_word for term in self._query.terms), key=len)
+        for log in search_index.titled(self._db, self._namespace, word):
+            if (info := self._session(log)) and info.title:
+                time_ms = round(info.created_at.timestamp() * 1000)
+                match = ranking.match(self._query, [Passage("title", None, composed(printable(info.title)))])
+                if match and self._since <= time_ms < self._until:
+                    document = Document(0, Message("user", []), [])
+                    found.append(Found((time_ms, position(log, 0)), log, document, match))
+        for one in sorted(found, key=lambda one: one.rank, reverse=True):
+            first = self._first_document(one.log)
+            if first and (self._filters.role or not ranking.match(self._query, first.passages)):
+                yield one._replace(document=first)
+
+    def _first_document(self, id: int) -> Document | None:
+        if (state := catalog.state_of(self._db, id)) is None:
+            return None
+        log = Log(self._db, self._scope.codec, id, state.base)
+        runs = log.walk(log.branch(state.head))
+        messages = (
+            (number, entry)
+            for run in runs
+            for number, entry in enumerate(run.entries, run.first)
+            if isinstance(entry, Message) and entry.audience != "model"
+        )
+        return next((Document(n, message, passages_of(message, {})) for n, message in messages), None)
 
     def _readers(self, log: int, number: int) -> Iterator[tuple[int, SessionInfo]]:
         """The wanted sessions that hold this entry: the log's own, then its forks."""
@@ -152,6 +222,7 @@ class Search:
                 and not info.deleted
                 and filters.directory in (None, info.directory)
                 and filters.session in (None, info.id)
+                and filters.source in (None, info.source or "")
             )
             self._sessions[log] = info if is_wanted else None
         return self._sessions[log]
@@ -165,7 +236,7 @@ class Search:
             )
         return contains(self._branches[log], number)
 
-    def _hit(self, found: _Found) -> SearchHit:
+    def _hit(self, found: Found, cursor: Cursor) -> SearchHit:
         number, message, _ = found.document
         readers = self._readers(found.log, number)
         active = next((info for log, info in readers if self._is_active(log, info.id, number)), None)
@@ -183,6 +254,8 @@ class Search:
             active=active is not None,
             title=info.title,
             directory=info.directory,
+            source=info.source,
+            cursor=str(cursor),
         )
 
 

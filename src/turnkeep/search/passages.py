@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -57,9 +57,13 @@ def period_tags(first_ms: int, last_ms: int) -> list[str]:
     return [f"_p{period}" for period in range(first, last + 1)]
 
 
-def documents(log: Log, spans: Sequence[Span]) -> list[Document]:
+def documents(
+    log: Log, spans: Sequence[Span], wanted: Callable[[int, Message], bool] | None = None
+) -> list[Document]:
     """The messages within `spans` that a person can see, and the summaries of compactions."""
     messages = _messages(log, spans)
+    if wanted:
+        messages = {number: message for number, message in messages.items() if wanted(number, message)}
     tools = {call.key: call.name for message in messages.values() for call in message.tool_calls}
     elsewhere = {
         number_of(part.call_key)
@@ -110,6 +114,19 @@ def passages_of(message: Message, tools: Mapping[str, str]) -> list[Passage]:
             passages.append(Passage("tool", tools.get(part.call_key), output))
     passages.insert(0, Passage(message.role, None, _readable("\n".join(said), *TEXT_BOUNDS)))
     return [passage for passage in passages if passage.text]
+
+
+def raw_text(message: Message) -> str:
+    """All that `passages_of` draws on, at a fraction of its cost."""
+    pieces = [] if message.role == "tool" else [message.text]
+    for part in message.parts:
+        if type(part) is ToolCall:
+            pieces.append(part.raw_arguments)
+        elif type(part) is ToolResult or (type(part) is Text and message.role == "tool"):
+            pieces.append(part.text)
+        elif type(part) is File and part.name:
+            pieces.append(part.name)
+    return "\n".join(pieces)
 
 
 def _unescaped(text: str, *, keys: bool) -> str:

@@ -21,6 +21,17 @@ class Term:
     def __init__(self, found: list[str], is_prefix: bool) -> None:
         self._words, self._is_prefix = found, is_prefix
         self._pattern = re.compile(r"[\W_]*?".join(f"({re.escape(word.lower())})" for word in found))
+        self.is_phrase, self.longest_word = len(found) > 1, max(found, key=len).lower()
+        # In JSON, an escape such as \n may lie between two words.
+        self.may_be_in = re.compile(r"(?:\\[nrtbf]|[\W_])*?".join(re.escape(w.lower()) for w in found)).search
+
+    @property
+    def is_one_key(self) -> bool:
+        """Whether a message has it exactly if the index says so."""
+        [word, *rest] = self._words
+        if rest or words.is_unspaced(word):
+            return not rest and len(word) <= 2
+        return len(word) < words.WORD_LENGTH and len(words.parts_of(word)) == 1
 
     def choices(self) -> Iterator[Choice]:
         for index, word in enumerate(self._words, 1):
@@ -60,7 +71,18 @@ class Query:
         # Messages that hold the words in the order given rank higher.
         self.whole = Term(words.WORD.findall(words.folded(text)), False) if len(self.terms) > 1 else None
         self.condition: Condition = [choice for term in self.terms for choice in term.choices()]
+        self.is_decided_by_index = len(self.condition) <= _INDEXED_WORDS and all(
+            term.is_one_key for term in self.terms
+        )
         del self.condition[_INDEXED_WORDS:]
+        self.phrases = [term for term in self.terms if term.is_phrase]
+
+    def may_match(self, text: str) -> bool:
+        """A quick look for the phrases, which the index cannot vouch for, in text that is not yet cleaned."""
+        if "\\u" in text or "\x1b" in text:
+            return True
+        lowered = words.folded(words.composed(text)).lower()
+        return all(phrase.may_be_in(lowered) for phrase in self.phrases)
 
 
 def satisfies(keys: set[str], condition: Condition) -> bool:

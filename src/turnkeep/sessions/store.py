@@ -39,12 +39,14 @@ from turnkeep.upkeep.rules import PruneRules, check_rules
 if TYPE_CHECKING:
     from turnkeep.following.events import FollowEvent
     from turnkeep.following.follower import Follower
+    from turnkeep.search.finding import Search
     from turnkeep.sessions.workflows import Workflows
     from turnkeep.state.changes import Changes
     from turnkeep.state.prompt_history import PromptHistory
     from turnkeep.state.settings import Settings
     from turnkeep.state.usage import UsageReport
 
+SearchRole = Literal["user", "assistant", "tool", "system", "title"]
 OnUnknown = Literal["tell", "raise"]
 
 POSTGRES_DELTA_WINDOW = 0.05
@@ -373,20 +375,41 @@ class Store:
         *,
         directory: Directory | None = None,
         session: str | None = None,
-        role: Literal["user", "assistant", "tool", "system"] | None = None,
+        role: SearchRole | None = None,
         tool: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         limit: int | None = 20,
+        source: str | None = None,
+        after: SearchHit | str | None = None,
     ) -> list[SearchHit]:
-        """The messages that hold every word and "quoted phrase" of `query`, best first.
+        """The titles and messages that hold every word and "quoted phrase" of `query`, best first.
 
         A word ending in * is a prefix; other punctuation is text. A `limit` of 0 or None gives all.
+        `after` takes the last hit of the page before, or its `cursor`.
         """
+        return self._search(query, directory, session, role, tool, since, until, source).run(limit, after)
+
+    def count_hits(
+        self,
+        query: str,
+        *,
+        directory: Directory | None = None,
+        session: str | None = None,
+        role: SearchRole | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        source: str | None = None,
+    ) -> int:
+        """How many hits `search` has, on all its pages."""
+        return self._search(query, directory, session, role, tool, since, until, source).count()
+
+    def _search(self, query: str, directory: Directory | None, *filters: Any) -> "Search":
         from turnkeep.search.finding import Filters, Search
 
         folder = None if directory is None else normal_directory(directory)
-        return Search(self._scope, query, Filters(folder, session, role, tool, since, until)).run(limit)
+        return Search(self._scope, query, Filters(folder, *filters))
 
     def redact(
         self, text: str | Sequence[str] | None = None, *, secrets: bool = False, dry_run: bool = False

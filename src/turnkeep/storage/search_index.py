@@ -9,8 +9,11 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 from zlib import crc32
 
+import msgspec
+
+from turnkeep.storage.catalog import MOST_MISSING, WORKFLOW_KIND
 from turnkeep.storage.codec import Damaged, to_column
-from turnkeep.storage.database import Database, Source, Transaction
+from turnkeep.storage.database import Database, Source, Transaction, batched, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
 from turnkeep.storage.maintenance.lineage import lock_session
 
@@ -37,7 +40,9 @@ class Backlog(NamedTuple):
 def backlog(source: Source, namespace: str, after: int, limit: int) -> list[Backlog]:
     rows = source.query(
         "SELECT u.log, u.indexed, u.stamp, logs.base,"
-        f" coalesce(s.head, (SELECT max(position) FROM entries WHERE {_OF_LOG}) & {MAX_NUMBER}, 0),"
+        # A `head` far past the last entry is damaged, and a search must not walk up to it.
+        f" CASE WHEN s.head - s.sealed < {MOST_MISSING} THEN s.head ELSE"
+        f" coalesce((SELECT max(position) FROM entries WHERE {_OF_LOG}) & {MAX_NUMBER}, 0) END,"
         " coalesce(s.token, 0),"
         f" CASE WHEN EXISTS (SELECT 1 FROM deltas WHERE {_OF_LOG}) THEN 1 ELSE 0 END"
         " FROM unindexed u JOIN logs ON logs.log = u.log LEFT JOIN sessions s ON s.log = u.log"
@@ -105,11 +110,16 @@ def positions(db: Database, source: Source, log: int) -> list[int]:
 
 
 def candidates(
-    db: Database, namespace: str, condition: Condition, page_size: int, **equal_to: str | None
+    db: Database,
+    namespace: str,
+    condition: Condition,
+    page_size: int,
+    written_since: int | None,
+    **equal_to: str | None,
 ) -> Iterator[list[int]]:
-    """Pages of positions, newest first. `equal_to` keeps to what sessions with those columns read."""
+    """Pages of positions, highest first. `equal_to` keeps to what sessions with those columns read."""
     key, clause = db.index.order, db.index.matches
-    params = [_expression(condition, *db.index.syntax)]
+    params: list[str | int] = [_expression(condition, *db.index.syntax)]
     if columns := {column: value for column, value in equal_to.items() if value is not None}:
         clause += (
             f" AND ({key} >> {NUMBER_BITS}) IN (WITH RECURSIVE line(log) AS (SELECT log FROM sessions"
@@ -117,6 +127,13 @@ def candidates(
             " UNION SELECT parent FROM logs JOIN line ON logs.log = line.log) SELECT log FROM line)"
         )
         params += [namespace, *map(to_column, columns.values())]
+    if written_since is not None:
+        recent = "FROM sessions WHERE namespace = ? AND updated_at >= ?"
+        clause += (  # "+ 0" keeps the planner from walking all sessions for the lowest log
+            f" AND {key} >= (SELECT min(log + 0) {recent}) * {2**NUMBER_BITS}"
+            f" AND ({key} >> {NUMBER_BITS}) IN (SELECT log {recent})"
+        )
+        params += [namespace, written_since] * 2
     sql = f"SELECT {key} FROM search_index WHERE {clause} AND {key} < ? ORDER BY {key} DESC LIMIT ?"
     below = 2**63 - 1
     while page := [at for (at,) in db.query(sql, *params, below, page_size)]:
@@ -125,7 +142,50 @@ def candidates(
         yield page
         if len(page) < page_size:
             break
-        below, page_size = page[-1], min(page_size * 4, 50_000)
+        below, page_size = page[-1], page_size * 4
+
+
+class Standing(NamedTuple):
+    """A log and its session. Times are microseconds, and 0 where only forks are left of it."""
+
+    written_at: int
+    log: int
+    base: int
+    sorted_at: int
+    is_shown: int  # it has a session, outside the trash
+
+
+def standings(source: Source, namespace: str, logs: list[int]) -> list[Standing]:
+    """Those of other namespaces are left out."""
+    rows = []
+    for batch in batched(logs):
+        rows += source.query(
+            "SELECT CASE WHEN s.appended_at > s.updated_at THEN s.appended_at"
+            " ELSE coalesce(s.updated_at, 0) END,"
+            " logs.log, logs.base, coalesce(s.updated_at, 0), CASE WHEN s.deleted_at = 0 THEN 1 ELSE 0 END"
+            " FROM logs LEFT JOIN sessions s ON s.log = logs.log"
+            f" WHERE logs.log IN ({placeholders(batch)}) AND logs.namespace || '' = ?",
+            *(*batch, namespace),
+        )
+    try:
+        return msgspec.convert(rows, list[Standing])
+    except msgspec.ValidationError as error:
+        raise Damaged(f"a session's row: {error}") from error
+
+
+def time_of_nth_newest(source: Source, namespace: str, count: int) -> int | None:
+    sql = "SELECT updated_at FROM sessions WHERE namespace = ? ORDER BY updated_at DESC LIMIT 1 OFFSET ?"
+    return next((at for (at,) in source.query(sql, namespace, count) if type(at) is int), None)
+
+
+def titled(source: Source, namespace: str, word: str) -> list[int]:
+    """The sessions whose title may hold this folded word. One taken from the first prompt does not count."""
+    sql = (
+        "SELECT log FROM sessions WHERE namespace = ? AND title_source IN ('user', 'generated')"
+        f" AND listed = 1 AND deleted_at = 0 AND kind <> '{WORKFLOW_KIND}'"
+        " AND (lower(title) LIKE ? OR length(title) <> octet_length(title) OR substr(title, 1, 1) = ?)"
+    )
+    return [log for (log,) in source.query(sql, namespace, f"%{word}%", "\x1b")]  # which marks an encoded one
 
 
 def _expression(condition: Condition, quoted: str, star: str, both: str, either: str) -> str:

@@ -23,12 +23,11 @@ def page(visit: Visit) -> Response:
     hits = search(
         visit.store,
         visit.get("q") or "",
-        end + 1,
         directory=visit.get("project"),
         role=visit.choice("role", _ROLES, "") or None,
         tool=visit.get("tool"),
         since=chosen_start(visit),
-    )
+    ).run(end + 1)
     return visit.page(
         "search.html",
         projects=visit.projects(),

@@ -44,3 +44,6 @@ ALTER TABLE sessions ADD COLUMN retry_at BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN urgent BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX sessions_by_worker ON sessions (worker)
 WHERE worker <> '' AND (status IN ('unfinished', '') OR pending_inputs > 0);
+
+-- A search reads these sessions' titles, which the search index does not hold.
+CREATE INDEX sessions_titled ON sessions (namespace) WHERE title_source IN ('user', 'generated');

@@ -41,3 +41,6 @@ ALTER TABLE sessions ADD COLUMN retry_at INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN urgent INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX sessions_by_worker ON sessions (worker)
 WHERE worker <> '' AND (status IN ('unfinished', '') OR pending_inputs > 0);
+
+-- A search reads these sessions' titles, which the search index does not hold.
+CREATE INDEX sessions_titled ON sessions (namespace) WHERE title_source IN ('user', 'generated');
