@@ -6,14 +6,19 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements/pinned
 # The extras are compiled as they are first used, which halves their installation. Child processes need that cache.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint torture bench pin
+CLIENTS := tests/serving/clients
+
+.PHONY: install clients demo test lint torture bench pin
 
 install: $(VENV)/.dev
+
+# The browser clients from npm. Their tests are skipped without them.
+clients: $(CLIENTS)/node_modules/.installed
 
 demo: $(VENV)/.core
 	$(BIN)/turnkeep demo
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(if $(shell command -v npm),clients)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
@@ -41,4 +46,8 @@ $(VENV)/.core: pyproject.toml requirements/pinned.txt
 
 $(VENV)/.dev: $(VENV)/.core requirements/dev.txt
 	$(INSTALL) --no-compile --editable '.[all]' --requirement requirements/dev.txt
+	touch $@
+
+$(CLIENTS)/node_modules/.installed: $(CLIENTS)/package.json
+	cd $(CLIENTS) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --no-update-notifier --loglevel error
 	touch $@

@@ -1,5 +1,6 @@
 """The routes: who may ask, what is too much, and how errors and streams go over HTTP."""
 
+import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,7 +12,7 @@ from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp, Message
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnkeep import (
     InvalidInput,
@@ -78,6 +79,16 @@ def chat_app(
 
 class _Forbidden(TurnkeepError):
     code = "forbidden"
+
+
+class _Stream(StreamingResponse):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        except asyncio.CancelledError as error:
+            # Uvicorn ends the open streams so at each deploy, and would log a traceback for every one.
+            if "graceful shutdown" not in str(error):
+                raise
 
 
 @dataclass
@@ -153,7 +164,7 @@ class _Routes:
         return Chat(self.worker, namespace, id, self.if_busy)
 
     def _stream(self, chat: Chat, encoder: Encoder) -> Response:
-        return StreamingResponse(self._chunks(chat, encoder), headers=encoder.headers)
+        return _Stream(self._chunks(chat, encoder), headers=encoder.headers)
 
     async def _chunks(self, chat: Chat, encoder: Encoder) -> AsyncIterator[str]:
         """A failure of the database cuts the stream, which a client then resumes."""

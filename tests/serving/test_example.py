@@ -1,0 +1,109 @@
+"""examples/chat_service, started as its docstring says and used in Chromium."""
+
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+import turnkeep
+from tests.support.children import ROOT, child_environment
+from tests.support.model_server import ModelServer, Reply
+from tests.support.postgres import free_port
+from tests.support.waiting import wait_until
+from tests.web.conftest import browser, tab  # noqa: F401
+
+expect.set_options(timeout=20_000)
+
+
+@contextmanager
+def example(folder, port, **environment):
+    def answers():
+        assert process.poll() is None
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}")
+
+    command = [sys.executable, ROOT / "examples/chat_service/app.py"]
+    with subprocess.Popen(
+        command, cwd=folder, env=child_environment(PORT=str(port), **environment)
+    ) as process:
+        try:
+            wait_until(answers, 60)
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def page(tab):  # noqa: F811
+    return tab
+
+
+def send(page, text):
+    page.get_by_label("Message").fill(text)
+    page.get_by_role("button", name="Send").click()
+
+
+def test_the_page_through_a_reload_a_deploy_a_stop_and_an_approval(page, tmp_path):
+    port, answer, stop = free_port(), page.locator("article.assistant").last, page.locator("#stop")
+
+    def stored():
+        with turnkeep.open(tmp_path / "chat.db", namespace="acme") as store:
+            return store.read("c").transcript()
+
+    with example(tmp_path, port) as process:
+        page.goto(f"http://127.0.0.1:{port}/?chat=c")
+        send(page, "<b>Hello</b>")
+        expect(answer).to_contain_text("I am a")
+        page.reload()
+        expect(stop).to_be_enabled()
+        expect(answer).to_contain_text("on purpose")
+        process.send_signal(signal.SIGTERM)
+        process.wait(20)
+    with example(tmp_path, port):
+        expect(answer).to_contain_text("That is all I know.")
+        expect(stop).to_be_disabled()
+        prompt, cut, rest = stored()
+        assert page.locator("article").all_text_contents() == ["<b>Hello</b>", cut.text + rest.text]
+        assert (prompt.text, cut.interrupted, (cut.text + rest.text).count("I am a")) == (
+            "<b>Hello</b>",
+            True,
+            1,
+        )
+
+        send(page, "Again")
+        expect(page.locator("article")).to_have_count(4)
+        expect(answer).to_contain_text("I am a")
+        stop.click()
+        expect(stop).to_be_disabled()
+        assert stored()[-1].stopped and "all I know" not in stored()[-1].text
+        expect(answer).to_have_text(stored()[-1].text + "stopped")
+
+        send(page, "Refund order 7")
+        expect(page.get_by_role("button", name="Approve")).to_be_visible()
+        page.reload()
+        page.get_by_role("button", name="Approve").click()
+        expect(answer).to_contain_text("Order 7 is refunded.")
+        expect(answer).to_contain_text("on its way")
+
+        with page.expect_response("**/api/chat/c") as history:
+            page.get_by_label("Tenant").select_option("globex")
+        assert history.value.json() == []
+
+
+def test_a_key_makes_the_model_real(tmp_path):
+    port, prompt = free_port(), {"id": "1", "role": "user", "parts": [{"type": "text", "text": "Hello"}]}
+    with (
+        ModelServer([Reply("Good day.", piece=100)]) as model,
+        example(tmp_path, port, ANTHROPIC_BASE_URL=model.url, ANTHROPIC_API_KEY="test"),
+    ):
+        url, body = f"http://127.0.0.1:{port}/api/chat", {"id": "c", "messages": [prompt]}
+        assert httpx.post(url, json=body).status_code == 403
+        assert (
+            "Good day."
+            in httpx.post(url, json=body, headers={"authorization": "Bearer demo-acme"}, timeout=30).text
+        )
+    assert model.rejections == []
