@@ -10,6 +10,7 @@ SUITES = {
     "importing": "import beside json.loads, a second import, and a gigabyte beside a live writer",
     "search": "listing, resuming and searching as the store grows, beside grep; size with the index",
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
+    "serving": "workers behind HTTP: first text, hand-overs, 500 chats; streams beside those of DBOS",
     "viewer": "whether a page of a transcript stays as quick as the session grows",
     "frameworks": "the OpenAI Agents SDK and LangGraph adapters, beside SQLiteSession and SqliteSaver",
 }
