@@ -71,6 +71,7 @@ if TYPE_CHECKING:
         check as check,
         convert as convert,
         parse as parse,
+        register_format as register_format,
     )
     from turnkeep.engine.branching import Branch as Branch
     from turnkeep.files.handles import FileEdit as FileEdit
@@ -134,7 +135,16 @@ _NAMES_BY_MODULE = {
     "following.events": ["FollowEvent"],
     "model.usage": ["UsageFact", "UsageTotal"],
     "model.workflow": ["WorkflowEvent", "WorkflowInfo", "WorkflowStep"],
-    "providers": ["Divergence", "History", "Repair", "RestorePolicy", "check", "convert", "parse"],
+    "providers": [
+        "Divergence",
+        "History",
+        "Repair",
+        "RestorePolicy",
+        "check",
+        "convert",
+        "parse",
+        "register_format",
+    ],
     "engine.branching": ["Branch"],
     "files.handles": ["FileEdit"],
     "files.restoring": ["FileChange"],

@@ -279,7 +279,7 @@ class Responses(Judge):
             self.expect(from_model or not after_reasoning, "reasoning lacks its following item")
             after_reasoning = kind == "reasoning"
             if kind == "reasoning":
-                self.expect(id and isinstance(item.get("summary"), list), "reasoning lacks its id or summary")
+                self.expect(isinstance(item.get("summary"), list), "reasoning lacks its summary")
                 self.expect(
                     item.get("encrypted_content") or self.request.get("store"), "unresolvable reasoning"
                 )

@@ -14,10 +14,11 @@ from turnkeep.model.entries import Entry, Sent, now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
 from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
-from turnkeep.providers import History
+from turnkeep.providers import History, StreamFolder
 
 _WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
 _STOP_POLL_SECONDS = 0.1
+_MOST_FRUITLESS = 10
 
 
 class Reply:
@@ -138,6 +139,21 @@ class Reply:
         self._end(failed=error is not None)
         if self._was_stopped and error is None:
             raise self._writer.stopped()
+        if error is None and self._stream and self._fed and not self._draft.done and not self._written:
+            self._check_not_futile(self._stream)
+
+    def _check_not_futile(self, stream: StreamFolder) -> None:
+        """An unfinished reply is asked for again. If that cannot help, a loop would never end."""
+        stream.check_understood()
+        with self._writer.lock:
+            count = self._writer.conversation().fruitless if self._writer.holds_lease else 0
+        if count >= _MOST_FRUITLESS:
+            cause = stream.error or self.stop_reason or "its stream ended with no stop reason and no usage"
+            raise InvalidState(
+                f"the last {count} requests got no finished reply ({cause}); what came is stored."
+                " Check the host, and that every event is fed",
+                code="reply_unfinished",
+            )
 
     def _end(self, *, failed: bool) -> None:
         writer = self._writer

@@ -23,8 +23,8 @@ class CallIds(Forkable):
         self._quirks = quirks
         self._report = report
 
-    def admit(self, call: ToolCall, message: Message) -> ToolCall:
-        """The call itself, or a copy with a legal name and a free id."""
+    def admit(self, call: ToolCall, message: Message, *, is_issued: bool) -> ToolCall:
+        """The call itself, or a copy with a legal name and a free id. A host takes the ids it issued."""
         id, name = call.id, call.name
         if self._is_legal_name(name):
             self.good_names.add(name)
@@ -34,7 +34,7 @@ class CallIds(Forkable):
                 name = f"_{name}"[:64]
             self._report.add("illegal_name", f"renamed the tool {call.name!r:.80} to {name}", message)
         has_no_id = self._quirks.optional_ids and id == call.name != ""  # its name stands in
-        if not has_no_id and (id in self.used or not self.is_legal(id)):
+        if not has_no_id and (id in self.used or not ((is_issued and id) or self.is_legal(id))):
             rule = "repeated_id" if id in self.used else "illegal_id"
             id = self._free_id(id)
             self._report.add(rule, f"renamed the tool call {call.id!r:.80} to {id}", message)

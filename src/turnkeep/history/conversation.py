@@ -32,7 +32,9 @@ class Conversation:
         self.prefix = Prefix()
         self._places: dict[str, int] = {}  # for each call's key, the position of its message
         self._settled: dict[str, ToolCall] = {}  # passed over with no result
+        self._reported: set[str] = set()  # calls of which an interim result has come
         self._last_sent = 0
+        self.fruitless = 0  # requests since the last message that moved the conversation on
 
     def apply(self, first: int, entries: Iterable[Entry]) -> None:
         """Take in the entries numbered from `first`."""
@@ -61,6 +63,8 @@ class Conversation:
                             self._pass_over(part)
             if not shown_only:
                 messages.append(entry)
+                if self.fruitless and not (entry.synthetic or entry.interrupted):
+                    self.fruitless = 0
 
     def moves_on(self, message: Message) -> bool:
         """Whether adding this message settles the calls that it leaves open."""
@@ -72,14 +76,22 @@ class Conversation:
 
     def _finish(self, result: ToolResult) -> None:
         key = result.call_key
-        if call := self.open_calls.pop(key, None) or self._settled.pop(key, None):
+        if result.interim:
+            if call := self.open_calls.get(key):
+                self._reported.add(key)
+                call.status = "waiting" if call.status == "pending" else call.status
+        elif call := self.open_calls.pop(key, None) or self._settled.pop(key, None):
             call.was_skipped, call.status = call.status == "skipped", "finished"
             self.results[key] = result
 
-    def _settle(self) -> None:
-        for call in self.open_calls.values():
-            self._pass_over(call)
-        self.open_calls.clear()
+    def stays_open(self, call: ToolCall) -> bool:
+        """Whether the conversation can go on beside this call, and take its result later."""
+        return call.background or call.key in self._reported
+
+    def _settle(self, *, all: bool = False) -> None:
+        for call in list(self.open_calls.values()):
+            if all or not self.stays_open(call):
+                self._pass_over(self.open_calls.pop(call.key))
 
     def _pass_over(self, call: ToolCall) -> None:
         if call.status in ("pending", "waiting"):
@@ -92,6 +104,7 @@ class Conversation:
         elif isinstance(entry, Sent):
             self._settle()
             self._last_sent, self.compaction_begun, self.ending = number, False, None
+            self.fruitless += 1
         elif isinstance(entry, Note):
             self.compaction_begun = self.compaction_begun or entry.name == COMPACTION_BEGUN
             if entry.name == TURN_NOTE:
@@ -106,7 +119,7 @@ class Conversation:
             self.acts.append((number, "compaction" if entry.summary else "clear"))
             if not entry.keep_from:
                 self.ending = None
-                self._settle()
+                self._settle(all=True)
         elif isinstance(entry, Eviction):
             paths = self.evictions.setdefault(entry.message_id, set())
             (paths.add if entry.evicted else paths.discard)(entry.path)
@@ -117,7 +130,7 @@ class Conversation:
             self.ending = msgspec.convert(value, Ending | None)
         if self.ending and self.ending.status == "stopped":
             for call in list(self.open_calls.values()):
-                if call.status in ("pending", "waiting"):
+                if call.status in ("pending", "waiting") and call.key not in self._reported:
                     self._pass_over(self.open_calls.pop(call.key))
 
     def _update(self, update: CallUpdate) -> None:
@@ -169,11 +182,19 @@ class Conversation:
             return self.ending.status
         is_waiting = False
         for call in reversed(self.open_calls.values()):
+            if self._is_under_way(call):
+                continue
             if call.status in ("pending", "running"):
                 return "unfinished"
             # Beside an unknown call too, or asking the model about that one would void the approval.
             is_waiting = is_waiting or call.status == "waiting"
-        return "waiting" if is_waiting else "unfinished" if self.owes_reply else "idle"
+        if is_waiting or not self.owes_reply:
+            return "waiting" if self.open_calls else "idle"
+        return "unfinished"
+
+    def _is_under_way(self, call: ToolCall) -> bool:
+        """Such a call is no work for the turn, and does not hold it up."""
+        return call.status != "pending" and self.stays_open(call)
 
     @property
     def needs_reply(self) -> bool:
@@ -185,8 +206,9 @@ class Conversation:
         last = self.last_spoken()
         if last is None:
             return bool(self.boundary and self.boundary.needs_reply)
-        if last.halted == "refused" and not self.open_calls:
+        if not all(map(self._is_under_way, self.open_calls.values())):
+            return True
+        if last.halted == "refused":
             return False
-        return bool(
-            self.open_calls or last.role != "assistant" or is_cut(last) or last.paused or last.tool_calls
-        )
+        has_calls = any(call.key not in self.open_calls for call in last.tool_calls)
+        return last.role != "assistant" or is_cut(last) or last.paused or has_calls

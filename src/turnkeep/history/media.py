@@ -104,6 +104,9 @@ class MediaFitting(Pass[Message]):
         parts: list[Part] = []
         for part in reversed(message.parts):
             if isinstance(part, File):
+                if self._is_transcribed(part, message):
+                    self._report.add("unsupported_media", "sent a spoken reply as its text", message)
+                    continue
                 part = self._fit(part, message)
             elif isinstance(part, ToolResult) and isinstance(part.content, list):
                 content = [
@@ -112,6 +115,12 @@ class MediaFitting(Pass[Message]):
                 part = replace(part, content=content[::-1])
             parts.append(part)
         return replace(message, parts=parts[::-1])
+
+    def _is_transcribed(self, file: File, message: Message) -> bool:
+        """A placeholder in its own reply would teach the model to say one."""
+        is_spoken = message.role == "assistant" and file.media_type.startswith("audio/")
+        goes_back = type(file.wire) is dict and message.format in self._target.formats
+        return is_spoken and not goes_back and Text in map(type, message.parts)
 
     def _fit(self, file: File, message: Message) -> Text | File:
         # A file in the provider's own form shows that it takes that type.
@@ -134,6 +143,8 @@ class MediaFitting(Pass[Message]):
     def _sendable(self, file: File, own: bool, message: Message) -> File | str:
         """The file as it can be sent, or the reason why it cannot."""
         quirks, data = self._quirks, file.data
+        if _among(file.media_type, quirks.refused_media_types) or (own and not quirks.media_types):
+            return "this model does not take its type"
         if data is None:
             return self._link(file, file.url, own) if file.url else "its data is missing"
         if not data:
@@ -224,4 +235,5 @@ def _move(part: Part, moved: list[Part], message: Message, target: Target, repor
 def _result_can_hold(file: File, message: Message, target: Target) -> bool:
     allowed = target.quirks.result_media_types
     own = file.wire is not None and message.format in target.formats
-    return _among(file.media_type, allowed) or (own and bool(allowed))
+    is_unlisted = not _among(file.media_type, target.quirks.media_types)
+    return _among(file.media_type, allowed) or (own and is_unlisted and bool(allowed))

@@ -15,6 +15,7 @@ OUTCOME_UNKNOWN = (
     "Check before you repeat it."
 )
 CUT_OFF = "This tool call was not run: its arguments were cut off or were not a JSON object."
+IN_BACKGROUND = "This tool call runs in the background. Its result will come later."
 NO_OUTPUT = "[No output.]"
 FAILED_SILENTLY = "[The tool failed and gave no message.]"
 EVICTED = "[Content removed from the context.]"

@@ -17,14 +17,21 @@ class Quirks(Struct, frozen=True, kw_only=True):
     results_in_call_order: bool = False
     text_beside_results: bool = False
     result_status: bool = True
+    calls_last: bool = False
+    background_calls: bool = False
+    openai_item_ids: bool = False
 
     # Content.
     blank_text: bool = False
+    blank_beside_text: bool = False
+    empty_lists: bool = False
     empty_results: bool = True
 
     # Roles.
     system_first: bool = False  # system messages may open the list, rather than have their own field
     system_later: bool = False
+    system_after_user: bool = False  # for those that came in this format
+    system_role: bool = True
     assistant_first: bool = False
     assistant_last: bool = True
     assistant_twice: bool = True
@@ -38,10 +45,12 @@ class Quirks(Struct, frozen=True, kw_only=True):
     reasoning_last: bool = False
     reasoning_needs_follower: bool = False
     signed_calls: bool = False
+    call_signatures: bool = True
     reasoning_required: bool = False
 
     # Media. A type that ends in "/" stands for its whole family.
     media_types: tuple[str, ...] = (*WEB_IMAGES, "application/pdf")
+    refused_media_types: tuple[str, ...] = ()  # even in the format's own form
     result_media_types: tuple[str, ...] = ()
     url_media_types: tuple[str, ...] = ("image/",)
     url_schemes: tuple[str, ...] = ("http://", "https://")

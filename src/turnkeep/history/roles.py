@@ -1,12 +1,14 @@
 """The order of roles. Gaps are filled, never merged away: merging would change what was already sent."""
 
+from itertools import groupby, zip_longest
+
 from msgspec.structs import replace
 
 from turnkeep.history import notices
 from turnkeep.history.passes import Pass, Passes
-from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
-from turnkeep.model.messages import Message, Role, Text, ToolResult
+from turnkeep.history.screening import Target
+from turnkeep.model.messages import Message, Opaque, Role, Text, ToolResult
 
 
 def synthetic(role: Role, text: str) -> Message:
@@ -19,10 +21,11 @@ def split_system(messages: list[Message]) -> tuple[list[Message], list[Message]]
     return messages[:count], messages[count:]
 
 
-def in_legal_order(messages: list[Message], quirks: Quirks, passes: Passes, report: Report) -> list[Message]:
+def in_legal_order(messages: list[Message], target: Target, passes: Passes, report: Report) -> list[Message]:
     """`messages` are those after the opening system messages."""
+    quirks = target.quirks
     if not quirks.system_later:
-        messages = passes.each(_without_system, messages)
+        messages = passes.each(_with_system_placed, messages, target)
     if messages and messages[0].role == "assistant" and not quirks.assistant_first:
         report.add("role_order", "added a user turn before the assistant's first", messages[0])
         messages = [synthetic("user", notices.OPENING), *messages]
@@ -36,8 +39,28 @@ def in_legal_order(messages: list[Message], quirks: Quirks, passes: Passes, repo
     return passes.run(_Fillers, messages, banned)[0] if banned else messages
 
 
-def _without_system(messages: list[Message], report: Report) -> list[Message]:
-    return [_as_user(message, report) if message.role == "system" else message for message in messages]
+def _with_system_placed(messages: list[Message], target: Target, report: Report) -> list[Message]:
+    """At most, the target's own system messages may stand between the user's turn and the reply."""
+    if "system" not in [message.role for message in messages]:
+        return messages
+    out: list[Message] = []
+    runs = [list(run) for _, run in groupby(messages, lambda message: message.role == "system")]
+    for run, following in zip_longest(runs, runs[1:]):
+        if run[0].role != "system":
+            out += run
+            continue
+        is_taken = target.quirks.system_after_user and all(one.format in target.formats for one in run)
+        follows_user = out and out[-1].role in ("user", "tool")
+        is_placed = follows_user and (not following or following[0].role == "assistant")
+        for message in run:
+            only_sets = message.parts == [Opaque(None)]  # such as the effort, which may change anywhere
+            if is_taken and (is_placed or only_sets):
+                out.append(message)
+            elif only_sets:
+                report.add("late_system", "left out a system message that has only settings", message)
+            else:
+                out.append(_as_user(message, report))
+    return out
 
 
 def _as_user(message: Message, report: Report) -> Message:

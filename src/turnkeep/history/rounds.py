@@ -10,8 +10,9 @@ from turnkeep.history.call_ids import CallIds
 from turnkeep.history.passes import Pass, ReachesBack
 from turnkeep.history.repairs import Repair, Report
 from turnkeep.history.screening import Target
-from turnkeep.model.messages import Message, Part, Text, ToolCall, ToolResult
+from turnkeep.model.messages import Message, Part, Text, ToolCall, ToolResult, is_cut
 
+CONTINUATION = "continuation_token"  # its key in a reply's metadata
 _MISSING = {
     notices.CUT_OFF: "its arguments were cut off",
     notices.NEVER_STARTED: "it never started",
@@ -20,8 +21,8 @@ _MISSING = {
 
 
 def join_fragments(messages: list[Message]) -> list[Message]:
-    """One message for each reply whose items were given one by one."""
-    if not any([message.fragment for message in messages]):  # noqa: C419 (twice as fast as a generator)
+    """One message for each reply whose items were given one by one, or that took several requests."""
+    if not any([one.fragment or one.paused for one in messages]):  # noqa: C419 (twice as fast as a generator)
         return messages
     joined: list[Message] = []
     for message in messages:
@@ -31,11 +32,24 @@ def join_fragments(messages: list[Message]) -> list[Message]:
                 first,
                 parts=first.parts + message.parts,
                 irregular=first.irregular or message.irregular,
-                interrupted=message.interrupted,
+                interrupted=is_cut(message),
             )
+        elif joined and continuation_token(first := joined[-1]) and _is_reply_to(message, first):
+            irregular = first.irregular or message.irregular
+            joined[-1] = replace(message, id=first.id, parts=first.parts + message.parts, irregular=irregular)
         else:
             joined.append(message)
     return joined
+
+
+def continuation_token(message: Message) -> str:
+    """What asks a provider for the rest of this reply, in answer to the same request again."""
+    token = message.metadata.get(CONTINUATION) if message.paused and message.metadata else None
+    return token if type(token) is str else ""
+
+
+def _is_reply_to(message: Message, paused: Message) -> bool:
+    return message.role == "assistant" and (message.format, message.origin) == (paused.format, paused.origin)
 
 
 def result_as_parts(result: ToolResult) -> list[Part]:
@@ -50,7 +64,8 @@ class Rounds(Pass[Message]):
     """One pass that pairs calls with results.
 
     A call still open when its round ends gets a stand-in result. If the real one turns up further on, it
-    takes the stand-in's place.
+    takes the stand-in's place. A background call's results stay where they came: as results if the target
+    has such calls, else as notes.
     """
 
     def __init__(self, target: Target, report: Report) -> None:
@@ -62,6 +77,8 @@ class Rounds(Pass[Message]):
         self._caller = Message("assistant", [])
         self._stand_ins: dict[str, tuple[int, ToolCall]] = {}  # of this piece, with their positions
         self._unanswered: dict[str, Repair] = {}  # of the pieces before it
+        # For each call that outlives its round, its id if the target still takes a result, else None.
+        self._background: dict[str, str | None] = {}
 
     def run(self, messages: list[Message]) -> list[Message]:
         out, open_calls = self._out, self._open
@@ -89,7 +106,7 @@ class Rounds(Pass[Message]):
             part = parts[0]
             if len(parts) == 1 and message.role == "tool" and type(part) is ToolResult and not part.late:
                 call = open_calls.get(part.call_key)
-                if call is not None and call.id == part.call_id:
+                if call is not None and call.id == part.call_id and not part.interim:
                     del open_calls[part.call_key]
                     out.append(message)
                     continue
@@ -101,12 +118,18 @@ class Rounds(Pass[Message]):
         self._out, self._stand_ins = [], {}
         return out
 
+    @property
+    def names(self) -> set[str]:
+        """The legal names among those of the calls."""
+        return self._ids.good_names
+
     def unanswered(self) -> Iterable[Repair]:
         """One for each stand-in that has stayed."""
         return self._unanswered.values()
 
     def _admit(self, call: ToolCall, message: Message) -> Message:
-        admitted = self._open[call.key] = self._ids.admit(call, message)
+        admitted = self._ids.admit(call, message, is_issued=self._target.issued(message))
+        self._open[call.key] = admitted
         return message if admitted is call else self._swap(call, [admitted], message)
 
     @staticmethod
@@ -128,7 +151,11 @@ class Rounds(Pass[Message]):
             if not part.late and (call := self._open.pop(part.call_key, None)):
                 if rest:
                     self._report.add("misplaced_result", f"moved the result of {call.id} forward", message)
-                answers.append(replace(part, call_id=call.id))
+                answers.append(self._first_result(replace(part, call_id=call.id), message))
+            elif id := self._background.get(part.call_key):
+                answers.append(replace(part, call_id=id))
+                if not part.interim:
+                    del self._background[part.call_key]
             else:
                 rest += self._stray(part, message)
         native = message.format in self._target.formats
@@ -144,16 +171,33 @@ class Rounds(Pass[Message]):
             is_whole = not has_results and message.role != "tool"
             self._out.append(message if is_whole else replace(message, role="user", parts=rest, wire=None))
 
+    def _takes_background(self, message: Message) -> bool:
+        return self._target.quirks.background_calls and message.format in self._target.formats
+
+    def _first_result(self, result: ToolResult, message: Message) -> ToolResult:
+        if not result.interim:
+            return result
+        if self._takes_background(message):
+            self._background[result.call_key] = result.call_id
+            return result
+        self._background[result.call_key] = None
+        self._report.add(
+            "background_call", f"sent the first report of {result.call_id} as its result", message
+        )
+        return replace(result, wire=None, interim=False)
+
     def _stray(self, result: ToolResult, message: Message) -> list[Part]:
         """Deal with a result outside its round. Returns what stays where it stood."""
         id = result.call_id
-        if result.late:
+        if result.late or result.call_key in self._background:
             self._report.add("late_result", f"showed the late result of {id} as a note", message)
+            result = replace(result, late=True)
         elif result.call_key in self._unanswered:
             raise ReachesBack
         elif result.call_key in self._stand_ins:
             index, call = self._stand_ins.pop(result.call_key)
-            self._out[index] = replace(message, role="tool", parts=[replace(result, call_id=call.id)])
+            moved = self._first_result(replace(result, call_id=call.id), message)
+            self._out[index] = replace(message, role="tool", parts=[moved])
             self._report.add("misplaced_result", f"moved the result of {id} to its call", message)
             return []
         elif self._ids.was_seen(id):
@@ -165,8 +209,16 @@ class Rounds(Pass[Message]):
 
     def _end_round(self) -> None:
         for key, call in self._open.items():
-            result = ToolResult(call.id, notices.missing_result(call), is_error=True, call_key=key)
-            self._stand_ins[key] = (len(self._out), call)
+            if not (call.background and call.complete) or call.status == "skipped" or call.was_skipped:
+                result = ToolResult(call.id, notices.missing_result(call), is_error=True, call_key=key)
+                self._stand_ins[key] = (len(self._out), call)
+            elif self._takes_background(self._caller):
+                self._background[key] = call.id
+                continue
+            else:
+                result, self._background[key] = ToolResult(call.id, notices.IN_BACKGROUND, call_key=key), None
+                why = f"told the model of {call.name} ({call.id}) that its result will come later"
+                self._report.add("background_call", why, self._caller)
             self._out.append(Message("tool", [result], self._caller.id, synthetic=True))
         self._open.clear()
 

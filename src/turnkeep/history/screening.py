@@ -12,7 +12,7 @@ from turnkeep.history.cleaning import cleaned
 from turnkeep.history.passes import Pass
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
-from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from turnkeep.model.messages import File, Message, Opaque, Origin, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.model.values import printable
 
 _SNAPSHOT = re.compile(r"^models/|[-@](\d{8}|\d{4}-\d\d-\d\d|latest|\d{3})$")
@@ -29,6 +29,21 @@ class Target(Struct, frozen=True):
     has_own_form: Callable[[Reasoning], bool]  # whether enough is stored to write it in this format
     # Given what is left of a reply that lost its reasoning, removes whatever depended on it.
     detach: Callable[[list[Part]], list[Part]]
+    needs_no_signature: Callable[[Reasoning, Message, Quirks], bool]
+
+    def is_another(self, origin: Origin | None) -> bool:
+        """Whether a reply is known to come from another host, model or account."""
+        if origin is None:
+            return False
+        is_other_host = origin.provider and origin.provider not in self.issuers
+        is_other_account = origin.scope and self.scope and origin.scope != self.scope
+        return bool(is_other_host or is_other_account) or not same_model(origin.model, self.model)
+
+    def issued(self, message: Message) -> bool:
+        """Whether it is known to have made this reply itself, so that it takes the ids in it."""
+        origin = message.origin
+        is_named = bool(origin and origin.model and self.model)
+        return is_named and message.format in self.formats and not self.is_another(origin)
 
 
 def same_model(one: str, other: str) -> bool:
@@ -77,7 +92,7 @@ class Screening(Pass[Message]):
         if message.irregular:
             message = cleaned(replace(message, parts=parts, metadata=None), self._report, message)
             parts = message.parts
-        screened = [self._part(part, message) for part in parts]
+        screened = self._with_spaces_kept(parts, [self._part(part, message) for part in parts], message)
         parts = self._without_stranded_reasoning(self._close_gaps(screened, message), message)
         if not parts:
             self._report.add("empty_message", f"left out an empty {message.role} message", message)
@@ -105,7 +120,8 @@ class Screening(Pass[Message]):
             return "foreign_reasoning", f"from the model {origin.model}"
         if origin and origin.scope and target.scope and origin.scope != target.scope:
             return "foreign_reasoning", "from another account"
-        if not (part.signature or self._quirks.unsigned_reasoning) or not target.has_own_form(part):
+        is_proven = part.signature or target.needs_no_signature(part, message, self._quirks)
+        if not (is_proven and target.has_own_form(part)):
             return "unsigned_reasoning", "that lacks its signature"
         if message.irregular and part.signature and printable(part.text) != part.text:
             return "lone_surrogate", "that is signed and holds half a Unicode character"
@@ -114,6 +130,21 @@ class Screening(Pass[Message]):
     def _without_reasoning(self, parts: list[Part], message: Message) -> list[Part]:
         rest: list[Part] = [part for part in parts if type(part) is not Reasoning]
         return self._target.detach(rest) if message.format in self._target.formats else rest
+
+    def _with_spaces_kept(
+        self, parts: list[Part], screened: list[Part | None], message: Message
+    ) -> list[Part | None]:
+        """A provider cuts a reply's text at each citation, which can leave a space in a block of its own."""
+        for index in range(1, len(parts) - 1):
+            space, before, after = parts[index], screened[index - 1], parts[index + 1]
+            if (
+                screened[index] is None
+                and type(space) is Text
+                and type(before) is Text
+                and type(after) is Text
+            ):
+                screened[index - 1] = replace(before, text=before.text + space.text)
+        return screened
 
     def _close_gaps(self, screened: list[Part | None], message: Message) -> list[Part]:
         """Reasoning may depend on a neighbour that was just left out."""
@@ -148,7 +179,13 @@ class Screening(Pass[Message]):
         if isinstance(part, Reasoning):
             self.has_reasoning = True
             return part
+        if isinstance(part, Text) and part.text.isspace() and self._takes_spaces(message):
+            return part
         return self._content(part, message)
+
+    def _takes_spaces(self, message: Message) -> bool:
+        is_own = self._quirks.blank_beside_text and message.format in self._target.formats
+        return is_own and any(type(part) is Text and part.text.strip() for part in message.parts)
 
     def _content(self, part: Text | File | Opaque, message: Message) -> Text | File | Opaque | None:
         if isinstance(part, File):

@@ -5,7 +5,7 @@ from turnkeep.history.windows import RestorePolicy
 from turnkeep.providers.base import StreamFolder
 from turnkeep.providers.messages import check, convert, items, parse, stream, without_reasoning
 from turnkeep.providers.options import HistoryOptions
-from turnkeep.providers.registry import FORMATS
+from turnkeep.providers.registry import FORMATS, register_format
 from turnkeep.providers.request import History, build_history, empty_history
 from turnkeep.providers.sent import Divergence, SentRequest
 
@@ -24,6 +24,7 @@ __all__ = [
     "empty_history",
     "items",
     "parse",
+    "register_format",
     "stream",
     "without_reasoning",
 ]

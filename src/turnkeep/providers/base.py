@@ -9,16 +9,23 @@ import msgspec
 from msgspec.structs import replace
 
 from turnkeep.history.cleaning import cleaned
-from turnkeep.history.passes import Forkable
+from turnkeep.history.passes import Forkable, Passes
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
+from turnkeep.history.screening import Target
 from turnkeep.model.deltas import Delta, PutHead, PutPart
 from turnkeep.model.errors import InvalidInput
-from turnkeep.model.messages import Message, Opaque, Part, Reasoning, ToolCall, ToolResult
+from turnkeep.model.messages import Message, Opaque, Part, Reasoning, ToolCall, ToolResult, is_cut
 from turnkeep.model.values import from_json, plain, to_json
 from turnkeep.providers.shapes import Json, Malformed
+from turnkeep.providers.strangers import error_in, format_of, not_understood
 
 ModelQuirks = tuple[tuple[str, Json], ...]
+
+# OpenAI's own service. Its open models are served by other hosts, with other rules.
+OPENAI_MODELS = r"\b(gpt-(?!oss)|chatgpt|codex|computer-use|o\d\b)"
+# Google's documented stand-in for the signature of a call that Gemini did not make.
+SKIP_SIGNATURE = "skip_thought_signature_validator"
 
 strict_json = msgspec.json.Decoder().decode
 _validate_json = msgspec.json.Decoder(msgspec.Raw).decode
@@ -28,10 +35,13 @@ _ALWAYS_VALID = frozenset({str, bool, int, bytes, type(None)})
 class Setting(msgspec.Struct):
     """What a format's own rules may depend on."""
 
-    quirks: Quirks
+    target: Target
     report: Report
+    passes: Passes
     tools: list[Json]
+    called: set[str]  # the names of the tools in the messages
     has_opaque: bool
+    has_files: bool
     # The entry from which every turn has been the current one of a request in this format.
     live_from: int
 
@@ -119,6 +129,14 @@ class StreamFolder(ABC):
 
     def __init__(self, format: "Format") -> None:
         self.format = format
+        self.error = ""  # what the host said, if it sent an error among the events
+        self._is_understood = False
+        self._stranger: Json | None = None
+
+    def check_understood(self) -> None:
+        """Raise if events came and none was of this format. Asking again would give the same for ever."""
+        if self._stranger is not None and not self._is_understood:
+            raise not_understood(self._stranger, self.format.title)
 
     def feed(self, event: Any) -> list[Delta]:
         """Take a stream event or a whole response. What is not understood is passed over."""
@@ -131,6 +149,21 @@ class StreamFolder(ABC):
                 f"{type(event).__name__}; use write for plain text"
             )
         value = self.unwrap(event)
+        deltas = self._deltas(value)
+        if deltas:
+            self._is_understood = True
+        if not deltas or type(deltas[-1]) is PutHead:
+            self._look_at(value)
+        return deltas
+
+    def _look_at(self, event: Json) -> None:
+        error = error_in(event)
+        self.error = error or self.error
+        if not self._is_understood:
+            self._is_understood = not error and format_of(event) == self.format.family
+            self._stranger = event if error or self._stranger is None else self._stranger
+
+    def _deltas(self, value: Json) -> list[Delta]:
         if self.format.is_response(value):
             try:
                 return self.whole(self.format.parse(plain(value)), value)
@@ -169,8 +202,12 @@ class Format(ABC):
     also_reads: ClassVar[tuple[str, ...]] = ()
     aliases: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    family: ClassVar[str]  # the format whose events it shares
+
+    def __init__(self, name: str, dialect: str = "", own_quirks: Json | None = None) -> None:
+        self.name = name  # what its messages are stored as
+        self.title = dialect or name  # what the caller calls it
+        self.own_quirks = own_quirks or {}
         self.formats = frozenset({name, *self.also_reads})
 
     def quirks(self, model: str) -> Quirks:
@@ -178,6 +215,10 @@ class Format(ABC):
         for pattern, changes in self.model_quirks:
             if re.search(pattern, model, re.IGNORECASE):
                 quirks = replace(quirks, **changes)
+        return replace(quirks, **self.own_quirks) if self.own_quirks else quirks
+
+    def given_tools(self, quirks: Quirks, tools: list[Json]) -> Quirks:
+        """The quirks of a request that declares these tools."""
         return quirks
 
     def as_given(self, messages: list[Message]) -> list[Json] | None:
@@ -211,6 +252,13 @@ class Format(ABC):
     def has_own_form(self, reasoning: Reasoning) -> bool:
         return True
 
+    def needs_no_signature(self, reasoning: Reasoning, message: Message, quirks: Quirks) -> bool:
+        return quirks.unsigned_reasoning
+
+    def carried_over(self, messages: list[Message], target: Target) -> tuple[list[Message], Json]:
+        """The messages to send, and the fields that the last reply asks of the next request."""
+        return messages, {}
+
     def detach(self, parts: list[Part]) -> list[Part]:
         """Remove from a reply's other parts whatever is valid only beside its reasoning."""
         return parts
@@ -225,7 +273,7 @@ class Format(ABC):
 
     def objection_to_ending(self, last: Message, quirks: Quirks) -> str | None:
         """Why a request cannot end on this assistant message."""
-        if last.interrupted or last.paused:
+        if is_cut(last) or last.paused:
             return "the last reply was not finished"
         return None if quirks.assistant_last else "this model cannot end on an assistant turn"
 

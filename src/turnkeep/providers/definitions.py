@@ -1,37 +1,82 @@
 """System prompts and tool definitions, which a caller may give in any provider's shape."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 
 from turnkeep.model.errors import InvalidInput
-from turnkeep.providers.shapes import Json
+from turnkeep.providers.schemas import as_one_object, with_type
+from turnkeep.providers.shapes import Json, label
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
 
 
 class Function(Struct):
-    """A tool that the caller runs."""
+    """A tool that the caller runs. `custom` is the input's format, for one that takes free text."""
 
     name: str
     description: str | None
     schema: Json
+    strict: bool = False
+    custom: Json | None = None
 
-    def declared(self, schema_key: str, schema: Json | None = None) -> Json:
-        described = {"description": self.description} if self.description else {}
-        return {"name": self.name, **described, schema_key: schema or self.schema}
+    def _named(self) -> Json:
+        return {"name": self.name, **({"description": self.description} if self.description else {})}
+
+    def declared(self, schema_key: str, wrapper: str = "") -> Json:
+        """For a provider that wants one plain object at the top of a schema."""
+        schema = as_one_object(self.schema)
+        strict = {"strict": True} if self.strict else {}
+        return {**self._named(), schema_key: {wrapper: schema} if wrapper else schema, **strict}
+
+    def for_gemini(self) -> Json:
+        return {**self._named(), "parameters_json_schema": with_type(self.schema)}
+
+    def as_custom(self, *, nested: bool) -> Json:
+        """Chat keeps a grammar under a key of its own, and Responses beside the format's type."""
+        format = self.custom or {}
+        if nested and format.get("type") == "grammar":
+            grammar = {key: value for key, value in format.items() if key != "type"}
+            format = {"type": "grammar", "grammar": grammar}
+        return {**self._named(), **({"format": format} if format else {})}
+
+
+def is_built_in(tool: Json) -> bool:
+    """Whether this may be a tool that an OpenAI-compatible host runs itself. Anthropic dates its own."""
+    kind = label(tool, "type")
+    return kind not in ("", "function", "custom") and not re.search(r"_\d{8}$", kind)
 
 
 def functions_of(tool: Json) -> list[Function]:
     """The functions in a definition of any shape."""
-    if type(tool.get("tools")) is list:  # Bedrock's toolConfig
-        return [_function(one.get("toolSpec") if type(one) is dict else one) for one in tool["tools"]]
+    if type(tool.get("tools")) is list:  # Bedrock's toolConfig, or a namespace of Responses
+        inner = [one for one in tool["tools"] if not (type(one) is dict and "cachePoint" in one)]
+        return [
+            found for one in inner for found in (functions_of(one) if type(one) is dict else [_function(one)])
+        ]
     for key in ("function_declarations", "functionDeclarations"):
         if type(tool.get(key)) is list:
             return [_function(one) for one in tool[key]]
-    if tool.get("type", "function") not in ("function", "custom"):
+    if (tool.get("type") or "function") not in ("function", "custom"):
         raise InvalidInput(f"the tool type {tool['type']!r:.60} belongs to another provider; leave it out")
+    if tool.get("type") == "custom" and not any(key in tool for key in _SCHEMA_KEYS):
+        return [_custom(tool.get("custom") or tool)]
     return [_function(tool.get("function") or tool.get("toolSpec") or tool)]
+
+
+def _custom(spec: Any) -> Function:
+    """Where there are no such tools, it is a function of one text, which is how its calls are stored."""
+    function, given = _function(spec), spec.get("format")
+    format = dict(given) if type(given) is dict else {}
+    if type(format.get("grammar")) is dict:
+        format |= format.pop("grammar")
+    text = {"type": "string"}
+    if grammar := label(format, "definition"):
+        text["description"] = f"Must match this {label(format, 'syntax')} grammar:\n{grammar}"
+    function.schema = {"type": "object", "properties": {"input": text}, "required": ["input"]}
+    function.custom = format
+    return function
 
 
 def _function(spec: Any) -> Function:
@@ -42,9 +87,10 @@ def _function(spec: Any) -> Function:
         schema = spec["inputSchema"].get("json", spec["inputSchema"])
     if schema is not None and type(schema) is not dict:
         raise InvalidInput(f"the parameters of the tool {spec['name']} must be a JSON Schema object")
-    if schema and str(schema.get("type")).isupper():
+    if schema and type(schema.get("type")) is str and schema["type"].isupper():
         schema = _as_json_schema(schema)
-    return Function(spec["name"], spec.get("description"), schema or {"type": "object", "properties": {}})
+    schema = schema or {"type": "object", "properties": {}}
+    return Function(spec["name"], spec.get("description"), schema, spec.get("strict") is True)
 
 
 def _as_json_schema(schema: Any) -> Any:

@@ -119,7 +119,7 @@ def convert(messages: Iterable[Any], source: str, target: str, **options: Unpack
         pairing.link(message, str(index))
         message.irregular = True  # no store has looked at it
         for call in message.tool_calls:
-            call.status = "unknown"  # nothing says whether it ran
+            call.status = "skipped" if message.halted else "unknown"  # nothing else says whether it ran
     return build_history(Context(parsed, head=len(parsed)), target, **options)
 
 

@@ -49,13 +49,14 @@ class Plan:
         self.report = Report()
         self.model: str = plain(options.get("model") or "")
         self.scope: str = options.get("scope") or ""
-        self.quirks = overridden(format.quirks(self.model), options.get("quirks"))
         self.continuation: Message | None = None
         self.window: Any = None
-        self.live_from = last.live_from if last and last.format == format.name else context.head + 1
+        self.live_from = last.live_from if last and last.format == format.title else context.head + 1
         self._count = options.get("count_tokens") or estimate_tokens
         self._system = system_blocks(self._own_copy(options.get("system") or []))
         self._tools = self._tool_list(self._own_copy(options.get("tools") or []))
+        quirks = format.given_tools(format.quirks(self.model), self._tools)
+        self.quirks = overridden(quirks, options.get("quirks"))
 
         target = (format, self.model, self.scope, self.quirks)
         self._passes = (context.prefix or Prefix()).passes(target, self.report)
@@ -107,10 +108,10 @@ class Plan:
 
     def _repair(self, given: list[Message], safety: Safety, *, is_empty: bool) -> list[Message]:
         format, quirks, report, passes = self.format, self.quirks, self.report, self._passes
-        issuers = format.formats.union(format.aliases)
-        target = Target(
-            format.formats, issuers, self.model, self.scope, quirks, format.has_own_form, format.detach
-        )
+        issuers = format.formats.union(format.aliases, [format.title])
+        hooks = (format.has_own_form, format.detach, format.needs_no_signature)
+        target = Target(format.formats, issuers, self.model, self.scope, quirks, *hooks)
+        given, self._carried = format.carried_over(given, target)
         messages, screening = passes.run(Screening, given, target)
         messages, rounds = passes.run(Rounds, messages, target)
         report.repairs += rounds.unanswered()
@@ -123,7 +124,7 @@ class Plan:
             messages, _ = passes.run(MediaFitting, messages, target)
             messages = passes.each(with_result_media_moved, messages, target)
         opening, messages = split_system(messages)
-        messages = in_legal_order(messages, quirks, passes, report)[:]
+        messages = in_legal_order(messages, target, passes, report)[:]
         system_suffices = opening and quirks.system_first and quirks.assistant_last
         if not (is_empty or messages or system_suffices):
             report.add("role_order", "added a user turn, since the conversation has none")
@@ -135,7 +136,8 @@ class Plan:
                 messages.append(self._continue())
         prompt = next((one for one in reversed(messages) if one.role == "user" and one.is_prompt), None)
         self.live_from = min(self.live_from, number_of(prompt.id) if prompt else 0)
-        setting = Setting(quirks, report, self._tools, screening.has_opaque, self.live_from)
+        found = (rounds.names, screening.has_opaque, screening.has_files)
+        setting = Setting(target, report, passes, self._tools, *found, self.live_from)
         messages = format.vet(messages, setting)
         return self._with_opening(opening, messages)
 
@@ -174,7 +176,7 @@ class Plan:
         """The request, made of fresh objects."""
         format = self.format
         request: Json = {format.model_key: self.model} if self.model else {}
-        for fields in (self.system, self.tools, self._stand_in_tools):
+        for fields in (self.system, self.tools, self._stand_in_tools, self._carried):
             for key, value in fields.items():
                 request[key] = {**request[key], **value} if key in request else value
         request[format.messages_key] = request.pop(format.messages_key, []) + self._rendering.items

@@ -14,7 +14,7 @@ from turnkeep.providers.base import Format
 from turnkeep.providers.options import HistoryOptions, check_options
 from turnkeep.providers.plan import Plan
 from turnkeep.providers.registry import format_named
-from turnkeep.providers.sent import Divergence, SentRequest, checksum, divergence, fingerprinter
+from turnkeep.providers.sent import RULES, Divergence, SentRequest, checksum, divergence, fingerprinter
 
 
 class History:
@@ -44,7 +44,7 @@ class History:
         self._safety = safety
         self._plan = Plan(self._context, format, options, last, safety)
         self._digest: SentRequest | None = None
-        self.format: str = format.name
+        self.format: str = format.title
         self.request: dict[str, Any] = self._plan.render()
         self.messages: list[dict[str, Any]] = self.request[format.messages_key]
         self.repairs: list[Repair] = self._plan.report.repairs
@@ -89,7 +89,7 @@ class History:
         for message in reversed(self._plan.messages):
             if message.role == "assistant":
                 first_reply = message
-            elif not isinstance(message.parts[0], ToolResult):
+            elif message.role != "system" and not isinstance(message.parts[0], ToolResult):
                 break
         return first_reply is None or isinstance(first_reply.parts[0], Reasoning)
 
@@ -130,6 +130,7 @@ class History:
             window=checksum(plan.window) if plan.window else b"",
             media=checksum(plan.media_repairs()),
             live_from=plan.live_from,
+            rules=RULES,
         )
         return self._digest
 

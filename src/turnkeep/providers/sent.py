@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _encode = msgspec.json.Encoder().encode
 SUM_BYTES = 4
+# Goes up with each release that renders some stored history differently.
+RULES = 1
 
 
 def checksum(value: Any) -> bytes:
@@ -50,6 +52,7 @@ class SentRequest(Struct, array_like=True, frozen=True):
     window: bytes = b""  # empty if nothing was cut
     media: bytes = b""  # of the repairs made for media limits
     live_from: int = 0
+    rules: int = 0
 
     def inherited(self, base: int) -> "SentRequest":
         """For a fork that shares the entries up to `base`: how they are rendered, and nothing to compare."""
@@ -95,6 +98,7 @@ def _reason(last: SentRequest, now: SentRequest, context: Context) -> str:
         (last.safety != now.safety, "safer"),
         (last.window != now.window, "window"),
         (last.scope != now.scope, "scope"),
+        (last.rules != now.rules, "upgrade"),
         (last.quirks != now.quirks, "quirks"),
         (last.media != now.media, "media_limit"),
         (any(name == "damage" for _, name in context.acts), "damage"),

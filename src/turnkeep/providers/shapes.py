@@ -92,6 +92,13 @@ def label(source: Json, key: str) -> str:
     return value if type(value) is str else ""
 
 
+def tier(name: Any) -> str:
+    """A service tier in one spelling for all providers. The ordinary one is ""."""
+    word = name.lower().removeprefix("on_demand").strip("_") if type(name) is str else ""
+    is_ordinary = word in ("standard", "default", "auto") or word.endswith("unspecified")
+    return "" if is_ordinary else word.removesuffix("_throughput")[:64]
+
+
 def to_base64(data: bytes | None) -> str:
     return b2a_base64(data or b"", newline=False).decode("ascii")
 

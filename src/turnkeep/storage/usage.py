@@ -112,7 +112,8 @@ def counted(tokens: Usage | None) -> Usage:
     """Tokens as the table holds them. A nonsensical count from a provider must not cost the reply."""
     *counts, tier = astuple(tokens or Usage())
     sound: list[Any] = [count if type(count) is int and 0 <= count <= MAX_TOKENS else 0 for count in counts]
-    return Usage(*[*sound, tier if type(tier) is str else ""])
+    sound.append(tier if type(tier) is str else "")
+    return Usage(*sound)
 
 
 def _row(log: int, fact: UsageFact) -> Row:

@@ -243,8 +243,7 @@ def _describe(message: Message, rest: Json) -> None:
     )
     if "prompt_tokens" in counts:
         cached = as_object(counts.get("prompt_tokens_details")).get("cached_tokens")
-        message.usage = Usage(
-            *map(as_count, (counts["prompt_tokens"], counts.get("completion_tokens"), cached))
-        )
+        given, written = as_count(counts["prompt_tokens"]), as_count(counts.get("completion_tokens"))
+        message.usage = Usage(given, written, as_count(cached))
     else:
         message.usage = anthropic_usage(counts)

@@ -15,7 +15,9 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
+from turnkeep.providers.anthropic.declared_tools import TOOL_CHANGES, changed_tool
 from turnkeep.providers.anthropic.server_tools import CALL_TYPES
+from turnkeep.providers.endings import ended
 from turnkeep.providers.shapes import (
     Json,
     Malformed,
@@ -28,6 +30,7 @@ from turnkeep.providers.shapes import (
     need,
     one_of,
     optional,
+    tier,
     user_role,
 )
 
@@ -40,10 +43,12 @@ def parse_message(item: Json) -> Message:
     content = item.get("content")
     parts: list[Part]
     wire: Json | None
-    if type(content) is str:
+    if role == "system" and not content and item.get("output_config"):
+        parts, wire = [Opaque(None)], item  # its fields are all that it says
+    elif type(content) is str:
         parts, wire = [Text(content)], {**item, "content": ""}
     else:
-        parts = each(content, "content", parse_block, _CONTENT)
+        parts = parse_blocks(content)
         wire = None if tuple(item) == ("role", "content") else {**item, "content": []}
     if wire is not None:
         if role == "assistant" and ("usage" in item or "stop_reason" in item):
@@ -56,25 +61,52 @@ def parse_message(item: Json) -> Message:
 
 
 def reply(response: Json, parts: list[Part]) -> Message:
-    """The message of a whole response. Its envelope is not part of any later request."""
-    stop_reason = label(response, "stop_reason") or None
-    return Message(
+    """The message of a whole response. Of its envelope, a later request can need only the container."""
+    container = response.get("container")
+    kept = {key: label(container, key) for key in ("id", "expires_at")} if type(container) is dict else None
+    message = Message(
         "assistant",
         parts,
         format=FORMAT,
         origin=Origin(FORMAT, label(response, "model")),
-        usage=_usage(response["usage"]) if response.get("usage") else None,
-        stop_reason=stop_reason,
-        paused=stop_reason in ("pause_turn", "compaction"),
+        usage=usage_of(response.get("usage")),
+        metadata={"container": kept} if kept else None,
     )
+    return ended(message, label(response, "stop_reason"))
 
 
-def _usage(usage: Any) -> Usage:
-    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
-    thinking = count(usage, "output_tokens_details", "thinking_tokens")
+def usage_of(usage: Any) -> Usage | None:
+    """The totals leave out what a compaction took. An advisor's tokens are another model's, and stay out."""
+    if not usage or type(usage) is not dict:
+        return None
+    steps = usage.get("iterations") if type(usage.get("iterations")) is list else ()
+    counted = [usage, *(one for one in steps or () if type(one) is dict and one.get("type") == "compaction")]
+
+    def total(*path: str) -> int:
+        return sum(count(one, *path) for one in counted)
+
+    read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
     return Usage(
-        count(usage, "input_tokens") + read + written, count(usage, "output_tokens"), read, written, thinking
+        total("input_tokens") + read + written,
+        total("output_tokens"),
+        read,
+        written,
+        total("output_tokens_details", "thinking_tokens"),
+        min(written, total("cache_creation", "ephemeral_1h_input_tokens")),
+        tier(usage.get("speed")) or tier(usage.get("service_tier")),
     )
+
+
+def parse_blocks(content: Any) -> list[Part]:
+    """A call before a `fallback` block is the model's that declined. It is kept, but not as a call."""
+    parts = each(content, "content", parse_block, _CONTENT)
+    is_declined = False
+    for index in range(len(parts) - 1, -1, -1):
+        if type(parts[index]) is Opaque:
+            is_declined = is_declined or content[index]["type"] == "fallback"
+        elif is_declined and type(parts[index]) is ToolCall:
+            parts[index] = Opaque(content[index])
+    return parts
 
 
 def parse_block(block: Json) -> Part:
@@ -109,12 +141,14 @@ def _call(block: Json) -> ToolCall:
 
 def _result(block: Json) -> ToolResult:
     id, given = need(block, "tool_use_id", str), block.get("content")
-    is_error = block.get("is_error") is True
+    is_error = block.get("is_error") is True or block.get("status") == "failed"
+    interim = block.get("status") == "running"
     if given is None:
-        return ToolResult(id, "", is_error, wire=block)
+        return ToolResult(id, "", is_error, wire=block, interim=interim)
     content = given if type(given) is str else each(given, "content", _content, _CONTENT)
     usual = ("type", "tool_use_id", "content", "is_error") if is_error else ("type", "tool_use_id", "content")
-    return ToolResult(id, content, is_error, wire=None if tuple(block) == usual else {**block, "content": ""})
+    wire = None if tuple(block) == usual else {**block, "content": ""}
+    return ToolResult(id, content, is_error, wire=wire, interim=interim)
 
 
 def _content(block: Json) -> Text | File | Opaque:
@@ -146,6 +180,12 @@ def _as_text(block: Json, kind: str) -> str:
         return f"[The provider ran {label(block, 'name')} with {json_text(block.get('input'), 'input')}]"
     if kind == "compaction":
         return label(block, "content")
+    if kind == "tool_reference":
+        return f"[Found the tool {label(block, 'tool_name')}]"
+    if kind in TOOL_CHANGES:
+        tool = changed_tool(block)
+        name = label(tool, "name") or label(tool, "server_name") or label(tool, "mcp_server_name")
+        return f"[The tool {name} is {'now' if kind == 'tool_addition' else 'no longer'} available.]"
     if kind != "search_result" and not kind.endswith("_tool_result"):
         return ""
     content = block.get("content")

@@ -9,8 +9,9 @@ from turnkeep.history import notices
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from turnkeep.providers.anthropic.server_tools import CALL_TYPES, caller_of
 from turnkeep.providers.base import Format, Renderer, strict_json
-from turnkeep.providers.shapes import Json, to_base64
+from turnkeep.providers.shapes import Json, label, to_base64
 
 MAX_CACHE_MARKS = 4
 
@@ -19,6 +20,8 @@ class AnthropicRenderer(Renderer):
     def __init__(self, format: Format, quirks: Quirks, report: Report | None) -> None:
         super().__init__(format, quirks, report)
         self._marked: list[Message] = []  # once for each of its cache marks
+        self._toolsets: dict[str, str] = {}  # by call id: a result has to repeat it
+        self._server_calls = {""}
 
     def render(self, messages: list[Message]) -> list[Json]:
         out: list[Json] = []
@@ -61,6 +64,8 @@ class AnthropicRenderer(Renderer):
         if message.format not in self.formats:
             return {"role": role, "content": blocks}
         item: Json = self.copy(message.wire, message)
+        if blocks == [{}]:  # a system message with only settings
+            return item
         was_text = type(item["content"]) is str and len(blocks) == 1 and blocks[0]["type"] == "text"
         item["content"] = blocks[0]["text"] if was_text else blocks
         return item
@@ -72,23 +77,26 @@ class AnthropicRenderer(Renderer):
                 content = [{"type": "text", "text": content[0].text}]
             else:
                 content = [self._block(part, message) for part in content]
+        block = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
         if result.is_error:
-            return {
-                "type": "tool_result",
-                "tool_use_id": result.call_id,
-                "content": content,
-                "is_error": True,
-            }
-        return {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
+            block["is_error"] = True
+        if self._toolsets and result.call_id in self._toolsets:
+            block["toolset_name"] = self._toolsets[result.call_id]
+        return block
 
     def _block(self, part: Part, message: Message) -> Json:
         block: Json
         if isinstance(part, Opaque):
-            block = self.copy(part.data, message)
+            block = self.copy(part.data, message) or {}
+            if block.get("type") in CALL_TYPES:
+                self._server_calls.add(label(block, "id"))
         elif part.wire is None or message.format not in self.formats:
             return self._usual(part, message)
         else:
             block = self._fill(self.copy(part.wire, message), part, message)
+        if "caller" in block and caller_of(block) not in self._server_calls and self.report is not None:
+            del block["caller"]
+            self.note("server_tool", "left out a call's caller, which is not in the request", message)
         if block.get("cache_control"):
             self._marked.append(message)
         return block
@@ -121,10 +129,14 @@ class AnthropicRenderer(Renderer):
                 block.pop("parsed_output", None)  # the SDK's stream helper adds it, and the API refuses it
         elif isinstance(part, ToolResult):
             block["tool_use_id"] = part.call_id
+            if part.call_id in self._toolsets and self.report is not None:
+                block["toolset_name"] = self._toolsets[part.call_id]
             if part.content or block.get("content") is not None:
                 block["content"] = self._result(part, message)["content"]
         elif isinstance(part, ToolCall):
             block["id"], block["name"] = part.id, part.name
+            if toolset := label(block, "toolset_name"):
+                self._toolsets[part.id] = toolset
             if type(block["input"]) is not dict:
                 if self.report is None:
                     return block
@@ -163,7 +175,7 @@ class AnthropicRenderer(Renderer):
 
 def _with_cache_marks(items: list[Json]) -> Iterator[Json]:
     for item in items:
-        for block in item["content"] if type(item["content"]) is list else ():
+        for block in item["content"] if type(item.get("content")) is list else ():
             if block.get("type") == "tool_result" and type(block.get("content")) is list:
                 yield from (one for one in block["content"] if type(one) is dict and one.get("cache_control"))
             if block.get("cache_control"):

@@ -1,9 +1,11 @@
 """Tools that Anthropic runs itself. Their calls and results are opaque blocks of the assistant's."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from turnkeep.history.repairs import Report
-from turnkeep.model.messages import Message, Opaque, Part, Text
+from turnkeep.model.messages import Message, Opaque, Part, Reasoning, Text
 from turnkeep.providers.base import opaque_type
 from turnkeep.providers.shapes import Json, label
 
@@ -42,3 +44,52 @@ def paired(messages: list[Message], tools: list[Json], report: Report) -> list[M
             "server_tool", f"turned a {kind} block into text: it lacks its partner or its tool", message
         )
     return messages
+
+
+def caller_of(block: Any) -> str:
+    """The id of the code execution that made this call, if the model did not make it directly."""
+    caller = block.get("caller") if type(block) is dict else None
+    return label(caller, "tool_id") if type(caller) is dict else ""
+
+
+def without_declined(messages: list[Message], report: Report) -> list[Message]:
+    """Of what came before a reply's last `fallback` block, only text and whole server tools may go back."""
+    return [_after_fallback(one, report) if one.role == "assistant" else one for one in messages]
+
+
+def _after_fallback(message: Message, report: Report) -> Message:
+    kinds = [opaque_type(part) for part in message.parts]
+    if "fallback" not in kinds:
+        return message
+    last = len(kinds) - 1 - kinds[::-1].index("fallback")
+    answered = {label(one.data, "tool_use_id") for one in message.parts if type(one) is Opaque and one.data}
+    kept = [
+        part
+        for part, kind in zip(message.parts[:last], kinds, strict=False)
+        if type(part) is not Reasoning
+        and kind not in ("tool_use", "connector_text")
+        and not (isinstance(part, Opaque) and kind in CALL_TYPES and label(part.data, "id") not in answered)
+    ]
+    if len(kept) == last:
+        return message
+    report.add("declined_block", "left out the reasoning and calls of the model that declined", message)
+    return replace(message, parts=[*kept, *message.parts[last:]])
+
+
+def container_in_use(messages: list[Message]) -> str:
+    """The container whose code waits for this request. Any other is the caller's choice, as it may expire."""
+    is_waiting = False
+    for message in reversed(messages):
+        if message.role == "user":
+            break
+        if message.role != "assistant":
+            continue
+        if message.format != "anthropic":
+            break
+        is_waiting = is_waiting or message.paused or any(caller_of(call.wire) for call in message.tool_calls)
+        container = (message.metadata or {}).get("container")
+        if not is_waiting:
+            break
+        if type(container) is dict:
+            return label(container, "id")
+    return ""

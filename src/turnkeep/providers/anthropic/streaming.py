@@ -5,11 +5,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnkeep.model.deltas import AddText, Delta, PutHead, PutPart, is_json_object
-from turnkeep.model.messages import ToolCall
+from turnkeep.model.messages import Opaque, Text, ToolCall
 from turnkeep.model.values import from_json
-from turnkeep.providers.anthropic.parsing import parse_block, reply
+from turnkeep.providers.anthropic.parsing import parse_block, parse_blocks, reply
 from turnkeep.providers.base import Format, StreamFolder
-from turnkeep.providers.shapes import Json, each, need, optional
+from turnkeep.providers.shapes import Json, need, optional
 
 # For each delta that extends a block: its own field, and the block's.
 _EXTENDS = {
@@ -40,9 +40,16 @@ class AnthropicFolder(StreamFolder):
             return self._stop(need(event, "index", int), event.get("incomplete") is True)
         if kind == "message_start":
             response = need(event, "message", dict)
-            parts = each(response.get("content") or [], "content", parse_block)
+            parts = parse_blocks(response.get("content") or [])
+            # A proxy that tries again starts over, and the first try's calls are none of this reply's.
+            is_retry = response.get("id") != self._response.get("id") and not self._response.get(
+                "stop_reason"
+            )
+            void = [PutPart(index, Text("")) for index in self._blocks] if is_retry else []
+            if void:
+                self._blocks, self._empty_call = {}, None
             self._response = response
-            return [self._head(), *(PutPart(index, part) for index, part in enumerate(parts))]
+            return [self._head(), *void, *(PutPart(index, part) for index, part in enumerate(parts))]
         if kind == "message_delta":
             usage = {
                 key: value
@@ -50,14 +57,11 @@ class AnthropicFolder(StreamFolder):
                 if value is not None
             }
             usage = {**(optional(self._response, "usage", dict) or {}), **usage}
-            self._response |= {**(optional(event, "delta", dict) or {}), "usage": usage}
+            news = {key: value for key, value in (optional(event, "delta", dict) or {}).items() if value}
+            self._response |= {**news, "usage": usage}
             return [self._head()]
         if kind == "message_stop":
-            was_cut = self._response.get("stop_reason") in (
-                "max_tokens",
-                "model_context_window_exceeded",
-                "refusal",
-            )
+            was_cut = self._head().head.halted
             return [*([] if was_cut else self._settle_empty_call()), self._head(done=True)]
         return []
 
@@ -67,11 +71,25 @@ class AnthropicFolder(StreamFolder):
     def _start(self, index: int, block: Json) -> list[Delta]:
         if block.get("type") == "tool_use":
             block["input"] = block.get("input") or {}
+        elif block.get("type") in ("text", "thinking") and block.get(block["type"]) is None:
+            block[block["type"]] = ""  # compatible hosts leave it out
         part = parse_block(block)
         if isinstance(part, ToolCall) and not block["input"]:
             part = replace(part, raw_arguments="", complete=False)
+        earlier = self._settle_empty_call()
+        if block["type"] == "fallback":
+            earlier = self._decline_calls()
         self._blocks[index], self._pieces[index] = dict(block), []
-        return [*self._settle_empty_call(), PutPart(index, part)]
+        self._changed.discard(index)
+        return [*earlier, PutPart(index, part)]
+
+    def _decline_calls(self) -> list[Delta]:
+        """Another model takes over, so the calls so far are no longer calls."""
+        calls = [index for index, block in self._blocks.items() if block["type"] == "tool_use"]
+        deltas: list[Delta] = [PutPart(index, Opaque(self._joined(index))) for index in calls]
+        for index in calls:
+            del self._blocks[index]
+        return deltas
 
     def _delta(self, index: int, delta: Json) -> list[Delta]:
         block, kind = self._blocks.get(index), need(delta, "type", str)
@@ -119,10 +137,13 @@ class AnthropicFolder(StreamFolder):
         return [PutPart(*waiting)] if waiting else []
 
     def _whole_block(self, index: int) -> PutPart:
+        return PutPart(index, parse_block(self._joined(index)))
+
+    def _joined(self, index: int) -> Json:
         block: dict[str, Any] = dict(self._blocks[index])
         text = "".join(self._pieces[index])
         if block["type"] in ("text", "thinking"):
             block[block["type"]] += text
         elif is_json_object(text):
             block["input"] = from_json(text)
-        return PutPart(index, parse_block(block))
+        return block

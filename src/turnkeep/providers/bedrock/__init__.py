@@ -5,8 +5,8 @@ from turnkeep.history.quirks import WEB_IMAGES, Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.messages import Message
 from turnkeep.providers.anthropic import CLAUDE_QUIRKS
-from turnkeep.providers.base import Format
-from turnkeep.providers.bedrock import parsing
+from turnkeep.providers.base import Format, Setting
+from turnkeep.providers.bedrock import parsing, s3_files
 from turnkeep.providers.bedrock.rendering import BedrockRenderer
 from turnkeep.providers.bedrock.streaming import BedrockFolder
 from turnkeep.providers.definitions import functions_of
@@ -17,6 +17,7 @@ _OTHER_FAMILIES = r"llama|mistral|writer|cohere|deepseek|qwen|ai21|openai|moonsh
 
 
 class Bedrock(Format):
+    family = "bedrock"
     renderer = BedrockRenderer
     folder = BedrockFolder
     model_key = "modelId"
@@ -39,10 +40,16 @@ class Bedrock(Format):
     )
     model_quirks = (
         *CLAUDE_QUIRKS,
+        ("claude", {"blank_beside_text": True, "refused_media_types": ("audio/", "video/")}),
         (
             "nova",
-            {"media_types": (*_MEDIA, *parsing.VIDEO_TYPES.values()), "reasoning_bound_to_prefix": False},
+            {
+                "media_types": (*_MEDIA, *parsing.VIDEO_TYPES.values()),
+                "result_media_types": (*WEB_IMAGES, "text/"),
+                "reasoning_bound_to_prefix": False,
+            },
         ),
+        ("nova-micro", {"refused_media_types": ("image/", "audio/", "video/")}),
         (
             _OTHER_FAMILIES,
             {
@@ -50,8 +57,12 @@ class Bedrock(Format):
                 "result_status": False,
                 "assistant_last": False,
                 "result_media_types": (),
+                "id_pattern": r"[a-zA-Z0-9_.:-]{1,64}",
             },
         ),
+        ("llama4|pixtral|moonshot", {"result_status": True}),
+        ("llama4", {"result_media_types": _MEDIA}),
+        ("pixtral", {"result_media_types": tuple(parsing.DOCUMENT_TYPES.values())}),
     )
     aliases = ("amazon-bedrock",)
 
@@ -74,11 +85,13 @@ class Bedrock(Format):
             if {"toolSpec", "systemTool", "cachePoint"} & tool.keys():
                 own.append(tool)
             else:
-                own += [
-                    {"toolSpec": one.declared("inputSchema", {"json": one.schema})}
-                    for one in functions_of(tool)
-                ]
+                own += [{"toolSpec": one.declared("inputSchema", "json")} for one in functions_of(tool)]
         return {"toolConfig": {"tools": own}}
+
+    def vet(self, messages: list[Message], setting: Setting) -> list[Message]:
+        if setting.has_files and "claude" in setting.target.model.lower():
+            return setting.passes.each(s3_files.for_claude, messages)
+        return messages
 
     def missing_tools(self, messages: list[Message], report: Report) -> list[Json]:
         names = dict.fromkeys(call.name for message in messages for call in message.tool_calls)

@@ -14,6 +14,7 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
+from turnkeep.providers.endings import ended
 from turnkeep.providers.shapes import (
     Json,
     Malformed,
@@ -26,6 +27,7 @@ from turnkeep.providers.shapes import (
     need,
     one_of,
     optional,
+    tier,
     to_base64,
     user_role,
 )
@@ -58,24 +60,37 @@ VIDEO_TYPES = {
 def parse_item(item: Json) -> Message:
     if "output" in item:
         message = need(need(item, "output", dict), "message", dict, "output")
-        return reply(item, each(message.get("content"), "output.message.content", parse_block))
+        return reply(item, each(message.get("content"), "output.message.content", _from_host))
     role: Any = one_of(item, "role", ("user", "assistant", "system"))
     parts = each(item.get("content"), "content", parse_block)
     wire = None if tuple(item) == ("role", "content") else {**item, "content": []}
     return Message(user_role(parts) if role == "user" else role, parts, format=FORMAT, wire=wire)
 
 
+def _from_host(block: Json) -> Part:
+    """A proxy may add a `type`, which in a caller's message would be the sign of another format."""
+    return parse_block({key: value for key, value in block.items() if key != "type"})
+
+
 def reply(response: Json, parts: list[Part]) -> Message:
-    usage = response.get("usage")
+    message = Message("assistant", parts, format=FORMAT, origin=Origin(FORMAT), usage=_usage(response))
+    return ended(message, label(response, "stopReason"))
+
+
+def _usage(response: Json) -> Usage | None:
+    usage, served_as = response.get("usage"), response.get("serviceTier")
+    if not usage or type(usage) is not dict:
+        return None
     read, written = count(usage, "cacheReadInputTokens"), count(usage, "cacheWriteInputTokens")
-    tokens = Usage(count(usage, "inputTokens") + read + written, count(usage, "outputTokens"), read, written)
-    return Message(
-        "assistant",
-        parts,
-        format=FORMAT,
-        origin=Origin(FORMAT),
-        usage=tokens if usage else None,
-        stop_reason=label(response, "stopReason") or None,
+    writes = usage["cacheDetails"] if type(usage.get("cacheDetails")) is list else ()
+    return Usage(
+        count(usage, "inputTokens") + read + written,
+        count(usage, "outputTokens"),
+        read,
+        written,
+        0,
+        sum(count(one, "inputTokens") for one in writes if type(one) is dict and one.get("ttl") == "1h"),
+        tier(served_as.get("type")) if type(served_as) is dict else "",
     )
 
 
@@ -141,11 +156,12 @@ def _content(block: Json) -> Text | File | Opaque:
         return Opaque(block)
     media = need(block, kind, dict)
     source, name = need(media, "source", dict, kind), label(media, "name")
+    format = label(media, "format")
+    types = {"document": DOCUMENT_TYPES, "video": VIDEO_TYPES}.get(kind, {})
+    media_type = types.get(format, f"{kind}/{format}")
+    if type(place := source.get("s3Location")) is dict and label(place, "uri"):
+        return File(media_type, None, name or None, place["uri"], {kind: media})
     if "bytes" not in source:
         return Opaque(block, label(source, "text") or held_elsewhere(name or kind))
     data, kept = binary(source, "bytes", f"{kind}.source")
-    format = label(media, "format")
-    media_type = {"document": DOCUMENT_TYPES, "video": VIDEO_TYPES}.get(kind, {}).get(
-        format, f"{kind}/{format}"
-    )
     return File(media_type, data, name or None, wire={kind: {**media, "source": {**source, "bytes": kept}}})

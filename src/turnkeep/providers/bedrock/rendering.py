@@ -89,12 +89,17 @@ class BedrockRenderer(Renderer):
     def _media(self, file: File, block: Json, message: Message) -> Json:
         if not block:
             family, _, subtype = file.media_type.partition("/")
-            if file.data is None or not (family in ("image", "audio") or file.media_type in _FORMATS):
+            is_in_s3 = file.data is None and (file.url or "").startswith("s3://")
+            if (file.data is None and not is_in_s3) or not (
+                family in ("image", "audio") or file.media_type in _FORMATS
+            ):
                 return {"text": notices.file_left_out(file, "this model does not take it")}
             kind = family if family in ("image", "video", "audio") else "document"
-            block = {kind: {"format": _FORMATS.get(file.media_type, subtype), "source": {}}}
+            source = {"s3Location": {"uri": file.url}} if is_in_s3 else {}
+            block = {kind: {"format": _FORMATS.get(file.media_type, subtype), "source": source}}
         ((kind, media),) = block.items()
-        media["source"]["bytes"] = self._bytes(file.data, media["source"].get("bytes"))
+        if "s3Location" not in media["source"]:
+            media["source"]["bytes"] = self._bytes(file.data, media["source"].get("bytes"))
         if kind == "document" and (self.report is not None or message.format not in self.formats):
             name = self._document_name(file.name or "")
             if label(media, "name") not in ("", name):

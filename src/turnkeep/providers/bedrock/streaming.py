@@ -7,7 +7,7 @@ from turnkeep.model.messages import ToolCall
 from turnkeep.model.values import from_json
 from turnkeep.providers.base import Format, StreamFolder
 from turnkeep.providers.bedrock.parsing import parse_block, reply
-from turnkeep.providers.shapes import Json, binary, label, need
+from turnkeep.providers.shapes import Json, binary, label, need, optional
 
 
 class BedrockFolder(StreamFolder):
@@ -19,6 +19,7 @@ class BedrockFolder(StreamFolder):
         self._signatures: dict[int, str] = {}
         self._redacted: dict[int, bytes] = {}
         self._citations: dict[int, list[Json]] = {}
+        self._images: dict[int, list[bytes]] = {}
 
     def fold(self, event: Json) -> list[Delta]:
         kind = next(iter(event), "")
@@ -38,6 +39,9 @@ class BedrockFolder(StreamFolder):
         if "toolResult" in start:
             self._starts[index] = {"toolResult": {**need(start, "toolResult", dict), "content": []}}
             return []
+        if "image" in start:
+            self._starts[index] = {"image": {**need(start, "image", dict), "source": {}}}
+            return []
         block = {"toolUse": {**need(start, "toolUse", dict), "input": {}}}
         part = parse_block(block)
         self._starts[index], self._pieces[index] = block, []
@@ -54,6 +58,13 @@ class BedrockFolder(StreamFolder):
             return self._extend(index, need(need(delta, "toolUse", dict), "input", str), {})
         if "toolResult" in delta and "toolResult" in self._starts.get(index, {}):
             self._starts[index]["toolResult"]["content"] += need(delta, "toolResult", list)
+            return []
+        if "image" in delta and "image" in self._starts.get(index, {}):
+            image, piece = self._starts[index]["image"], need(delta, "image", dict)
+            source = optional(piece, "source", dict) or {}
+            if "bytes" in source:
+                self._images.setdefault(index, []).append(binary(source, "bytes")[0] or b"")
+            image |= {**piece, "source": source or image["source"]}
             return []
         if "citation" in delta:
             self._citations.setdefault(index, []).append(need(delta, "citation", dict))
@@ -90,15 +101,13 @@ class BedrockFolder(StreamFolder):
             block = {"citationsContent": {"content": [{"text": text}], "citations": self._citations[index]}}
         elif block.get("toolUse", {}).get("type") == "server_tool_use":
             block["toolUse"]["input"] = from_json(text) if is_json_object(text) else {}
-        elif "toolResult" not in block:
+        elif index in self._images:
+            block["image"]["source"] = {"bytes": b"".join(self._images[index])}
+        elif not {"toolResult", "image"} & block.keys():
             return []
         return [PutPart(index, parse_block(block))]
 
     def _settle_empty_calls(self) -> list[Delta]:
         """A call with no arguments looks cut off until the reply ends well."""
-        cut = (
-            max(self._pieces, default=0)
-            if self._response.get("stopReason") not in ("tool_use", "end_turn")
-            else None
-        )
+        cut = max(self._pieces, default=0) if reply(self._response, []).halted else None
         return [AddText(index, "{}") for index, pieces in self._pieces.items() if not pieces and index != cut]

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from turnkeep.history.quirks import WEB_IMAGES, Quirks
 from turnkeep.model.messages import Message
-from turnkeep.providers.base import Format, ModelQuirks
-from turnkeep.providers.chat import parsing
+from turnkeep.providers.base import OPENAI_MODELS, Format, ModelQuirks, Setting
+from turnkeep.providers.chat import call_rules, parsing
 from turnkeep.providers.chat.rendering import ChatRenderer
 from turnkeep.providers.chat.streaming import ChatFolder
-from turnkeep.providers.definitions import functions_of, system_text
+from turnkeep.providers.definitions import functions_of, is_built_in, system_text
 from turnkeep.providers.shapes import Json
 
 _CHAT = Quirks(
@@ -23,14 +23,30 @@ _CHAT = Quirks(
     max_image_side=65_535,
     many_images_side=65_535,
 )
+_OTHER_FAMILIES = r"claude|llama|qwen|glm|kimi|deepseek|grok|gemma|minimax"
 
 
 class OpenAIChat(Format):
+    family = "openai-chat"
     renderer = ChatRenderer
     folder = ChatFolder
     default_quirks = _CHAT
-    model_quirks: ClassVar[ModelQuirks] = (("audio", {"media_types": ("audio/wav", "audio/mpeg")}),)
+    model_quirks: ClassVar[ModelQuirks] = (
+        (_OTHER_FAMILIES, {"id_pattern": r"(?s).{1,64}", "call_signatures": False}),
+        (OPENAI_MODELS, {"refused_media_types": ("audio/", "video/"), "call_signatures": False}),
+        ("audio", {"media_types": ("audio/wav", "audio/mpeg"), "refused_media_types": ()}),
+        (r"gpt.*audio", {"refused_media_types": ("image/", "video/", "application/")}),
+        (r"\b(gpt-3\.5|o[13]-mini|o1-preview)", {"media_types": (), "url_media_types": ()}),
+        (r"\bo1-(mini|preview)", {"system_role": False}),
+        (
+            r"gemini",
+            {"id_pattern": r"(?s).{1,64}|.*__thought__.*"},
+        ),  # a gateway may keep a call's signature in its id
+        (r"gemini-([3-9]|\d\d)", {"signed_calls": True}),
+        (r"gemini.*image", {"assistant_media": True}),
+    )
     aliases: ClassVar[tuple[str, ...]] = ("openai",)
+    has_custom_tools: ClassVar[bool] = True
 
     def parse(self, item: Json) -> Message:
         return parsing.parse_item(item, self.name)
@@ -38,7 +54,13 @@ class OpenAIChat(Format):
     def is_response(self, value: Json) -> bool:
         choices = value.get("choices")
         if type(choices) is list and choices and type(choices[0]) is dict:
-            return choices[0].get("message") is not None and choices[0].get("delta") is None
+            choice = choices[0]
+            message, delta = choice.get("message"), choice.get("delta")
+            if type(message) is not dict or type(delta) is not dict:
+                return message is not None and delta is None
+            # Some hosts give both. In their streams, the message is the reply so far.
+            is_final = choice.get("finish_reason") or value.get("object") == "chat.completion"
+            return bool(is_final) and _has_content(message) and not _has_content(delta)
         return value.get("role") == "assistant"
 
     def system(self, blocks: str | list[Json]) -> Json:
@@ -50,13 +72,26 @@ class OpenAIChat(Format):
     def tools(self, tools: list[Json]) -> Json:
         own = []
         for tool in tools:
-            if type(tool.get("type")) is str and (tool["type"] in tool or "function" in tool):
+            kind = tool.get("type")
+            if type(kind) is str and (kind in tool or "function" in tool or is_built_in(tool)):
                 own.append(tool)
-            else:
-                own += [
-                    {"type": "function", "function": one.declared("parameters")} for one in functions_of(tool)
-                ]
+                continue
+            for one in functions_of(tool):
+                if one.custom is None or not self.has_custom_tools:
+                    own.append({"type": "function", "function": one.declared("parameters")})
+                else:
+                    own.append({"type": "custom", "custom": one.as_custom(nested=True)})
         return {"tools": own}
+
+    def vet(self, messages: list[Message], setting: Setting) -> list[Message]:
+        if not setting.target.quirks.signed_calls:
+            return messages
+        arguments = (setting.target, self.name, setting.live_from)
+        return setting.passes.each(call_rules.with_signatures, messages, *arguments, key=setting.live_from)
+
+
+def _has_content(message: Json) -> bool:
+    return any(value for key, value in message.items() if key != "role")
 
 
 class Mistral(OpenAIChat):
@@ -66,6 +101,7 @@ class Mistral(OpenAIChat):
         id_prefix="",
         id_hash_length=9,
         blank_text=False,
+        empty_lists=True,
         system_later=False,
         assistant_first=False,
         assistant_last=False,
@@ -78,6 +114,7 @@ class Mistral(OpenAIChat):
     )
     model_quirks = ()
     aliases = ()
+    has_custom_tools = False
 
     def objection_to_ending(self, last: Message, quirks: Quirks) -> str | None:
         is_prefix = last.format == self.name and last.wire is not None and last.wire.get("prefix") is True
@@ -91,6 +128,7 @@ class DeepSeek(OpenAIChat):
     )
     also_reads = ("openai-chat",)
     aliases = ()
+    has_custom_tools = False
 
 
 class Kimi(OpenAIChat):
@@ -100,8 +138,10 @@ class Kimi(OpenAIChat):
         blank_text=False,
         reasoning_required=True,
         media_types=WEB_IMAGES,
+        refused_media_types=("audio/", "application/"),
         url_media_types=(),
     )
     model_quirks = ()
     also_reads = ("openai-chat",)
     aliases = ("moonshot", "moonshotai")
+    has_custom_tools = False

@@ -2,13 +2,23 @@
 
 from typing import Any
 
+from turnkeep.history.quirks import Quirks
+from turnkeep.history.repairs import Report
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from turnkeep.providers.base import Renderer
-from turnkeep.providers.chat.parsing import DETAILS, HELD, REASONING_FIELDS, REFUSAL
+from turnkeep.providers.base import Format, Renderer
+from turnkeep.providers.chat.call_rules import SIGNATURE
+from turnkeep.providers.chat.media import AUDIO, IMAGES
+from turnkeep.providers.chat.parsing import DETAILS, HELD, LEGACY, REASONING_FIELDS, REFUSAL, SEALED_FIELDS
 from turnkeep.providers.shapes import Json, to_base64, url_of
+
+_HELD_FIELDS = (*REASONING_FIELDS, *SEALED_FIELDS, REFUSAL, IMAGES, LEGACY, "tool_calls")
 
 
 class ChatRenderer(Renderer):
+    def __init__(self, format: Format, quirks: Quirks, report: Report | None) -> None:
+        super().__init__(format, quirks, report)
+        self._legacy_calls: dict[str, str] = {}  # the name of each, by its id
+
     def render(self, messages: list[Message]) -> list[Json]:
         out: list[Json] = []
         for message in messages:
@@ -46,7 +56,12 @@ class ChatRenderer(Renderer):
                 content = []
             else:
                 content = content[0].text if len(content) == 1 and type(content[0]) is Text else result.text
-        if result.wire is None or not native:
+        name = self._legacy_calls.get(result.call_id) if self._legacy_calls else None
+        was_legacy = native and result.wire is not None and result.wire.get("role") == "function"
+        if name or (was_legacy and self.report is None):
+            item = self.copy(result.wire, message) if was_legacy else {"role": "function"}
+            return {**item, "name": name or result.call_id, "content": result.text}
+        if result.wire is None or not native or was_legacy:
             return {"role": "tool", "tool_call_id": result.call_id, "content": content}
         return {**self.copy(result.wire, message), "tool_call_id": result.call_id, "content": content}
 
@@ -60,7 +75,7 @@ class ChatRenderer(Renderer):
             # The common case, with nothing but text and calls, needs no sorting of parts.
             text, calls = None, []
             for part in message.parts:
-                if type(part) is ToolCall:
+                if type(part) is ToolCall and not self._is_legacy(part, message):
                     calls.append(self._call(part, message))
                 elif type(part) is Text and text is None and part.wire is None:
                     text = part.text
@@ -79,40 +94,78 @@ class ChatRenderer(Renderer):
         content: list[Part] = []
         calls = []
         for part in message.parts:
-            if isinstance(part, ToolCall):
+            if isinstance(part, ToolCall) and self._is_legacy(part, message):
+                self._legacy_calls[part.id] = part.name
+                item[LEGACY] = self._call(part, message)["function"]
+            elif isinstance(part, ToolCall):
                 calls.append(done.get(id(part)) or self._call(part, message))
             elif isinstance(part, Reasoning) and not (native and type(part.wire) is dict):
                 item[part.wire if native and part.wire else "reasoning_content"] = part.text
             elif isinstance(part, Reasoning) and DETAILS in part.wire:
-                item |= self.copy(part.wire, message)
+                item |= {field: value for field, value in self.copy(part.wire, message).items() if value}
             elif isinstance(part, Text) and native and part.wire == REFUSAL:
                 item["refusal"] = part.text
-            else:
+            elif not (native and self._fill_media(item, part, message)):
                 content.append(part)
         if content:
             item["content"] = self._content(content, type(item.get("content")) is list, message)
         if calls:
             item["tool_calls"] = calls
-        for field in (*REASONING_FIELDS, DETAILS, "refusal", "tool_calls"):
+        for field in _HELD_FIELDS:
             if item.get(field) is HELD:
                 del item[field]
         if self.report is not None:
             self._tidy(item, message)
         return item
 
+    def _is_legacy(self, call: ToolCall, message: Message) -> bool:
+        return call.wire is not None and message.format in self.formats and call.wire.get(LEGACY) is True
+
+    def _fill_media(self, item: Json, part: Part, message: Message) -> bool:
+        """Put back a part that came from the field `audio` or `images`. False for any other."""
+        held = part.data if isinstance(part, Opaque) else part.wire
+        if type(held) is dict and tuple(held) == (IMAGES,):
+            image = self.copy(held[IMAGES], message)
+            image = self._fill_file(image, part, "image_url") if isinstance(part, File) else image
+            item[IMAGES] = [*(item.get(IMAGES) or ()), image]
+            return True
+        if held != AUDIO:
+            return isinstance(part, Opaque) and type(held) is dict and tuple(held) == (AUDIO,)
+        if self.report is not None:
+            return isinstance(part, File)
+        audio = item.setdefault(AUDIO, {})
+        if isinstance(part, Text):
+            audio["transcript"] = part.text
+        elif isinstance(part, File):
+            audio["data"] = audio.get("data") or to_base64(part.data)
+        return True
+
     def _tidy(self, item: Json, message: Message) -> None:
         item.pop("parsed", None)  # added by the SDK's helpers
-        if item.get("tool_calls") == []:
+        if item.pop("executed_tools", None):
+            self.note("output_field", "left out executed_tools, which only a response may have", message)
+        # The host keeps audio for a short time only, and then refuses a request that names it.
+        if type(audio := item.get(AUDIO)) is dict and {"transcript", "data"} & audio.keys():
+            if item.get("content") or item.get("tool_calls") or not audio.get("id"):
+                del item[AUDIO]
+            else:
+                item[AUDIO] = {"id": audio["id"]}
+            if audio.get("id"):
+                self.note("output_field", "sent a spoken reply without its audio", message)
+        if type(item.get(LEGACY)) is dict and not item[LEGACY].get("name"):
+            del item[LEGACY]
+        if item.get("tool_calls") == [] and not self.quirks.empty_lists:
             del item["tool_calls"]
             self.note("empty_calls", "left out an empty list of tool calls", message)
-        if item.get("content") == []:
+        if item.get("content") == [] and not self.quirks.empty_lists:
             item["content"] = None
         if not item.get("content") and not item.get("tool_calls") and item.get("refusal"):
             item["content"] = item["refusal"]
             self.note("empty_text", "gave a refusal as the content, which is required", message)
 
     def _require_reasoning(self, item: Json, message: Message) -> None:
-        if item.get("tool_calls") and not item.get("reasoning_content"):
+        given = item.get("reasoning_content")
+        if item.get("tool_calls") and not (given or (given == "" and self.quirks.blank_text)):
             item["reasoning_content"] = " "  # Kimi refuses an empty string
             self.note("reasoning_required", "sent a blank reasoning_content with tool calls", message)
 
@@ -125,18 +178,22 @@ class ChatRenderer(Renderer):
             item["custom"] |= {"name": call.name, "input": call.arguments.get("input", "")}
             return item
         given = item["function"]
-        as_object = type(given["arguments"]) is dict and self.report is None
-        if type(given["arguments"]) is dict and not as_object:
+        if given.get("arguments") is None and self.report is None:
+            return item
+        as_object = type(given.get("arguments")) is dict and self.report is None
+        if type(given.get("arguments")) is not str and not as_object:
             self.note("arguments_type", f"sent the arguments of {call.id} as text", message)
         given["name"] = call.name
         given["arguments"] = (
             self.arguments(call, message) if as_object else self.arguments_text(call, message)
         )
         if self.report is not None:
-            if not item.get("type"):
+            if not (item.get("type") or self._is_legacy(call, message)):
                 item["type"] = "function"
                 self.note("part_type", f"gave the tool call {call.id} its type", message)
             given.pop("parsed_arguments", None)  # added by the SDK's helpers
+            if not self.quirks.call_signatures and item.pop(SIGNATURE, None):
+                self.note("foreign_reasoning", f"left out Gemini's signature on {call.id}", message)
         return item
 
     def _part(self, part: Part, message: Message) -> Json:
@@ -159,8 +216,16 @@ class ChatRenderer(Renderer):
             )
         return {**skeleton, skeleton["type"]: text}
 
-    def _fill_file(self, skeleton: Json, file: File) -> Json:
-        kind = skeleton["type"]
+    def finish(self, request: Json) -> None:
+        if self.quirks.system_role:
+            return
+        for item in request["messages"]:
+            if item["role"] in ("system", "developer"):
+                item["role"] = "user"
+                self.note("illegal_role", "sent a system message as the user's: this model takes none")
+
+    def _fill_file(self, skeleton: Json, file: File, kind: str = "") -> Json:
+        kind = kind or skeleton["type"]
         key = {"image_url": "url", "file": "file_data", "input_audio": "data"}[kind]
         holder, key = (skeleton, kind) if type(skeleton[kind]) is str else (skeleton[kind], key)
         if self.report is not None or not holder[key]:

@@ -5,35 +5,41 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnkeep.model.deltas import AddText, Delta, PutHead, PutPart
-from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall
-from turnkeep.model.values import plain
+from turnkeep.model.messages import Message, Origin, Part, Reasoning, Text
 from turnkeep.providers.base import Format, StreamFolder
-from turnkeep.providers.chat.parsing import DETAILS, REFUSAL, assistant_content, parse_call, usage_of
-from turnkeep.providers.shapes import Json, each, json_text, label, optional
+from turnkeep.providers.chat.call_pieces import CallPieces
+from turnkeep.providers.chat.field_pieces import Blocks, merged
+from turnkeep.providers.chat.media import AUDIO, IMAGES, sound
+from turnkeep.providers.chat.parsing import (
+    BLOCK_FIELDS,
+    LEGACY,
+    REFUSAL,
+    SEALED_FIELDS,
+    assistant_content,
+    image_part,
+    sealed_reasoning,
+    usage_in,
+)
+from turnkeep.providers.endings import ended
+from turnkeep.providers.shapes import Json, each, from_base64, label, optional
 
-# Each field of a delta has a fixed place among the parts, and the calls follow.
+# Each field of a delta has a fixed place among the parts. Other content and the calls follow.
 _SLOTS: dict[str, tuple[int, Text | Reasoning]] = {
     "reasoning_content": (0, Reasoning("")),
     "reasoning": (1, Reasoning("", wire="reasoning")),
-    "thinking": (3, Reasoning("", wire={"type": "thinking", "thinking": None})),
-    "content": (4, Text("")),
-    "refusal": (5, Text("", REFUSAL)),
+    "reasoning_text": (2, Reasoning("", wire="reasoning_text")),
+    "thinking": (4, Reasoning("", wire={"type": "thinking", "thinking": None})),
+    "content": (5, Text("")),
+    "transcript": (6, Text("", AUDIO)),
+    "refusal": (7, Text("", REFUSAL)),
 }
-_DETAILS_SLOT = 2
-_FIRST_CALL = 6
-_KNOWN = frozenset({*_SLOTS, DETAILS, "role", "tool_calls", "index"})
-
-
-def _merged(old: Any, new: Any) -> Any:
-    """Fields that turnkeep does not know are joined the way the OpenAI SDK joins them."""
-    if type(old) is dict and type(new) is dict:
-        joined = {
-            key: _merged(old.get(key), value) for key, value in new.items() if key not in ("type", "format")
-        }
-        return {**old, **new, **joined}
-    if type(old) is type(new) and type(old) in (str, list):
-        return old + new
-    return old if new is None else new
+_TEXT_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "content", "refusal")
+_SEALED_SLOT = 3
+_SOUND_SLOT = 8
+_FIRST_OTHER = 9
+_FIRST_CALL = 2**16
+_ABOUT_THE_CHUNK = ("role", "index", "channel", "token_id", "token_ids")
+_KNOWN = frozenset({*_TEXT_FIELDS, *_ABOUT_THE_CHUNK, "tool_calls", LEGACY, AUDIO, IMAGES})
 
 
 class ChatFolder(StreamFolder):
@@ -52,12 +58,15 @@ class ChatFolder(StreamFolder):
     def __init__(self, format: Format) -> None:
         super().__init__(format)
         self._head = Message("assistant", [])
+        self._is_done = False
         self._opened: set[int] = set()
+        self._others: list[Part] = []
         self._extras: Json = {}
-        self._details: list[Any] = []
-        self._calls: list[Json] = []
-        self._arguments: list[list[str]] = []
-        self._positions: dict[int, int] = {}  # a chunk's call index to the place in `_calls`
+        self._sealed: Json = {}
+        self._blocks: dict[str, Blocks] = {}
+        self._sound: list[bytes] = []
+        self._held_back = False  # sealed reasoning or sound, which is of use only when whole
+        self._calls = CallPieces(_FIRST_CALL)
 
     def unwrap(self, event: Any) -> Json:
         """The OpenAI helper wraps a chunk beside a snapshot, and Mistral's SDK wraps it as `data`."""
@@ -71,57 +80,101 @@ class ChatFolder(StreamFolder):
         if not self._opened and not self._calls:
             return super().whole(message, response)
         # The reply was streamed, in other places than these parts would take. Only its end is news.
-        head = replace(self._head, usage=message.usage or self._head.usage, stop_reason=message.stop_reason)
-        return [PutHead(head, done=True)]
+        head = replace(self._head, usage=message.usage or self._head.usage)
+        self._head = ended(head, message.stop_reason or head.stop_reason, "done")
+        return [*self._settle(), PutHead(self._head, done=head.stop_reason != "error")]
 
     def fold(self, event: Json) -> list[Delta]:
         choices = each(event.get("choices") or [], "choices", dict)
         choice = next((one for one in choices if not one.get("index")), {})
-        if not choice and not event.get("usage"):
+        usage, before = usage_in(event, choice), self._head
+        if not (choice or usage or (event.get("error") and before.format)):
             return []
-        deltas = self._parts(optional(choice, "delta", dict) or {})
-        finish = label(choice, "finish_reason")
-        if finish and not self._head.stop_reason:
-            deltas += self._settle_empty_calls(finish)
-            if self._details:  # signed, so of use only when whole
-                deltas.append(PutPart(_DETAILS_SLOT, Reasoning("", wire={DETAILS: self._details[:]})))
-        name, before = self.format.name, self._head
-        self._head = replace(
+        delta = optional(choice, "delta", dict) or {}
+        had_content = bool(self._opened or self._calls)
+        deltas = self._parts(delta)
+        name = self.format.name
+        head = replace(
             before,
             format=name,
             origin=before.origin
             if before.origin and before.origin.model
             else Origin(name, label(event, "model")),
-            usage=usage_of(event.get("usage") or choice.get("usage")) or before.usage,
-            stop_reason=finish or before.stop_reason,
+            usage=usage or before.usage,
             wire={"role": "assistant", "content": None, **self._extras} if self._extras else None,
         )
-        if self._head == before:
-            return deltas
-        return [*deltas, PutHead(self._head, done=self._head.stop_reason not in (None, "error"))]
+        if (finish := label(choice, "finish_reason")) and not before.halted:
+            ended(head, finish, "done")
+        if event.get("error"):
+            head.halted = head.halted or "cut"
+        if head.stop_reason or head.halted:
+            is_done = head.stop_reason not in (None, "error")
+        else:
+            # With no finish_reason, the end shows in the usage. But some hosts send that with every chunk.
+            is_last = usage and ((before.format and not choices) or (had_content and not before.usage))
+            is_done = bool(is_last or _ends_audio(delta) or (self._is_done and not deltas))
+        self._head, was_done, self._is_done = head, self._is_done, is_done
+        if is_done or finish:
+            deltas += self._settle()
+        return deltas if head == before and is_done == was_done else [*deltas, PutHead(head, is_done)]
+
+    def _settle(self) -> list[Delta]:
+        """A host may go on after it said that it had finished, so this can happen more than once."""
+        deltas = self._calls.settle(is_cut=bool(self._head.halted))
+        if self._held_back:
+            self._held_back = False
+            if sealed := self._sealed | {field: blocks.whole() for field, blocks in self._blocks.items()}:
+                deltas.append(PutPart(_SEALED_SLOT, sealed_reasoning(sealed)))
+            if self._sound:
+                deltas.append(PutPart(_SOUND_SLOT, sound(b"".join(self._sound))))
+        return deltas
 
     def _parts(self, delta: Json) -> list[Delta]:
         calls = each(delta.get("tool_calls") or [], "tool_calls", dict)
         for call in calls:
             optional(call, "index", int)
             optional(call, "function", dict)
-        texts = [(field, delta[field]) for field in _SLOTS if label(delta, field) and field != "thinking"]
+        if legacy := optional(delta, LEGACY, dict):
+            calls += [{"index": -1, "id": label(legacy, "name"), "function": legacy, LEGACY: True}]
+        audio = optional(delta, AUDIO, dict) or {}
+        others = each(delta[IMAGES], IMAGES, image_part) if type(delta.get(IMAGES)) is list else []
+        texts = [(field, delta[field]) for field in _TEXT_FIELDS if label(delta, field)]
         if type(delta.get("content")) is list:  # Mistral
-            chunks = each(delta["content"], "content", assistant_content)
-            texts += [
-                ("thinking" if isinstance(chunk, Reasoning) else "content", chunk.text)
-                for chunk in chunks
-                if isinstance(chunk, Text | Reasoning) and chunk.text
-            ]
+            for chunk in each(delta["content"], "content", assistant_content):
+                if not isinstance(chunk, Text | Reasoning):
+                    others.append(chunk)
+                elif chunk.text:
+                    texts.append(("thinking" if isinstance(chunk, Reasoning) else "content", chunk.text))
+        if label(audio, "transcript"):
+            texts.append(("transcript", audio["transcript"]))
+        if audio and (data := from_base64(label(audio, "data"))[0]):
+            self._sound.append(data)
+            self._held_back = True
         deltas = [self._text(field, text) for field, text in texts]
-        if type(delta.get(DETAILS)) is list:
-            self._details += delta[DETAILS]
+        for part in others:
+            if part not in self._others[-1:] and _FIRST_OTHER + len(self._others) < _FIRST_CALL:
+                deltas.append(PutPart(_FIRST_OTHER + len(self._others), part))
+                self._others.append(part)
         for call in calls:
-            deltas += self._call(call)
-        self._extras = _merged(
-            self._extras, {key: value for key, value in delta.items() if key not in _KNOWN and value}
-        )
+            deltas += self._calls.take(call)
+        for field, value in delta.items():
+            if value and field not in _KNOWN:
+                self._own_field(field, value)
         return deltas
+
+    def _own_field(self, field: str, value: Any) -> None:
+        if field in BLOCK_FIELDS and type(value) is list:
+            blocks = self._blocks.setdefault(field, Blocks())
+            for piece in value:
+                blocks.take(piece)
+        elif field in SEALED_FIELDS:
+            self._sealed = merged(self._sealed, {field: value})
+        else:
+            if type(value) is dict:  # a gateway repeats the blocks here, under its own key
+                value = {key: one for key, one in value.items() if key not in BLOCK_FIELDS}
+            self._extras = merged(self._extras, {field: value} if value else {})
+            return
+        self._held_back = True
 
     def _text(self, field: str, text: str) -> Delta:
         index, empty = _SLOTS[field]
@@ -130,42 +183,8 @@ class ChatFolder(StreamFolder):
         self._opened.add(index)
         return PutPart(index, replace(empty, text=text))
 
-    def _call(self, piece: Json) -> list[Delta]:
-        function = piece.get("function") or {}
-        id, index = label(piece, "id"), piece.get("index") or 0
-        position = self._positions.get(index)
-        # Some hosts give every call the same index, or none.
-        if position is None or (id and self._calls[position]["id"] not in ("", id) and function.get("name")):
-            position = self._positions[index] = len(self._calls)
-            self._calls.append({"id": "", "type": "function", "function": {"name": "", "arguments": ""}})
-            self._arguments.append([])
-            before = None
-        else:
-            before = plain(self._calls[position])
-        call = self._calls[position]
-        call["id"] = call["id"] or id
-        if label(function, "name") != call["function"]["name"]:
-            call["function"]["name"] += label(function, "name")
-        call |= {
-            key: value
-            for key, value in piece.items()
-            if key not in ("index", "id", "type", "function") and value
-        }
-        given = function.get("arguments")
-        text = json_text(given, "arguments") if type(given) is dict else label(function, "arguments")
-        self._arguments[position].append(text)
-        if call != before:
-            return [self._put_call(position)]
-        return [AddText(_FIRST_CALL + position, text)] if text else []
 
-    def _put_call(self, position: int) -> PutPart:
-        call: ToolCall = parse_call(plain(self._calls[position]))
-        raw = "".join(self._arguments[position])
-        return PutPart(_FIRST_CALL + position, replace(call, raw_arguments=raw, complete=False))
-
-    def _settle_empty_calls(self, finish: str) -> list[Delta]:
-        """A call with no arguments looks like one cut off before them, until the reply ends well."""
-        whole = self._arguments[:-1] if finish in ("length", "content_filter", "error") else self._arguments
-        return [
-            AddText(_FIRST_CALL + position, "{}") for position, pieces in enumerate(whole) if not any(pieces)
-        ]
+def _ends_audio(delta: Json) -> bool:
+    """A spoken reply may have no finish_reason. Its last chunk says when the audio expires."""
+    audio = delta.get(AUDIO)
+    return type(audio) is dict and bool(audio.get("expires_at")) and not audio.get("transcript")

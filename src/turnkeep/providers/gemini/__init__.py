@@ -5,23 +5,24 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnkeep.history.quirks import Quirks
+from turnkeep.history.rounds import CONTINUATION, continuation_token
+from turnkeep.history.screening import Target
 from turnkeep.model.entries import number_of
 from turnkeep.model.messages import Message, Reasoning, ToolCall
 from turnkeep.model.values import plain
-from turnkeep.providers.base import Format, Setting
+from turnkeep.providers.base import SKIP_SIGNATURE, Format, Setting
 from turnkeep.providers.definitions import functions_of, system_text
 from turnkeep.providers.gemini import parsing
 from turnkeep.providers.gemini.rendering import GeminiRenderer
 from turnkeep.providers.gemini.streaming import GeminiFolder
 from turnkeep.providers.shapes import Json
 
-# Google's documented stand-in for the signature of a call that Gemini did not make.
-SKIP_SIGNATURE = "skip_thought_signature_validator"
 _IMAGES = ("image/png", "image/jpeg", "image/webp")
 _RESPONSE_FIELDS = ("candidates", "usage_metadata", "model_version", "prompt_feedback")
 
 
 class Gemini(Format):
+    family = "gemini"
     renderer = GeminiRenderer
     folder = GeminiFolder
     messages_key = "contents"
@@ -72,7 +73,7 @@ class Gemini(Format):
         own, declarations = [], []
         for tool in tools:
             if {"name", "type", "toolSpec", "tools"} & tool.keys():
-                declarations += [one.declared("parameters_json_schema") for one in functions_of(tool)]
+                declarations += [one.for_gemini() for one in functions_of(tool)]
             else:
                 own.append(tool)
         return {"config": {"tools": [*own, {"function_declarations": declarations}] if declarations else own}}
@@ -80,9 +81,17 @@ class Gemini(Format):
     def has_own_form(self, reasoning: Reasoning) -> bool:
         return reasoning.wire is not None
 
+    def carried_over(self, messages: list[Message], target: Target) -> tuple[list[Message], Json]:
+        """The token stands for the reply so far, so the request is the one that began it."""
+        last = messages[-1] if messages else Message("user", [])
+        token = continuation_token(last) if last.format == self.name and not last.tool_calls else ""
+        if not token or target.is_another(last.origin):
+            return messages, {}
+        return messages[:-1], {"config": {CONTINUATION: token}}
+
     def vet(self, messages: list[Message], setting: Setting) -> list[Message]:
         """Only the current turn needs signatures, but a stand-in that was sent must stay."""
-        if not setting.quirks.signed_calls:
+        if not setting.target.quirks.signed_calls:
             return messages
         return [
             _signed(message, setting) if number_of(message.id) >= setting.live_from else message

@@ -8,6 +8,7 @@ import re
 from functools import cache
 from typing import Any
 
+from turnkeep.history.rounds import CONTINUATION
 from turnkeep.model.messages import (
     File,
     Message,
@@ -21,6 +22,7 @@ from turnkeep.model.messages import (
     ToolResult,
     Usage,
 )
+from turnkeep.providers.endings import ended
 from turnkeep.providers.shapes import (
     Json,
     Malformed,
@@ -33,6 +35,7 @@ from turnkeep.providers.shapes import (
     need,
     one_of,
     optional,
+    tier,
     to_base64,
     user_role,
 )
@@ -61,7 +64,7 @@ def signs_next(part: Part) -> bool:
 
 
 def parse_item(item: Json) -> Message:
-    if "candidates" in item:
+    if "candidates" in item or field(item, "promptFeedback"):
         candidate = first_candidate(item)
         message = reply(item, candidate)
         try:
@@ -91,14 +94,17 @@ def reply(response: Json, candidate: Json) -> Message:
     """The head of a response or chunk."""
     feedback, usage = field(response, "promptFeedback"), field(response, "usageMetadata")
     reason = field(candidate, "finishReason") or (type(feedback) is dict and field(feedback, "blockReason"))
-    return Message(
+    token = field(candidate, "continuationToken")
+    token = to_base64(token) if type(token) is bytes else token
+    head = Message(
         "assistant",
         [],
         format=FORMAT,
         origin=Origin(FORMAT, label(response, spelling(response, "modelVersion"))),
         usage=_usage(usage) if usage and type(usage) is dict else None,
-        stop_reason=reason if type(reason) is str and not reason.endswith("UNSPECIFIED") else None,
+        metadata={CONTINUATION: token} if token and type(token) is str else None,
     )
+    return ended(head, reason if type(reason) is str and not reason.endswith("UNSPECIFIED") else None)
 
 
 def _usage(usage: Json) -> Usage:
@@ -106,7 +112,8 @@ def _usage(usage: Json) -> Usage:
         return count(usage, spelling(usage, f"{name}TokenCount"))
 
     read, written = tokens("prompt") + tokens("toolUsePrompt"), tokens("candidates") + tokens("thoughts")
-    return Usage(read, written, tokens("cachedContent"), 0, tokens("thoughts"))
+    served_as = tier(field(usage, "serviceTier")) or tier(field(usage, "trafficType"))
+    return Usage(read, written, tokens("cachedContent"), 0, tokens("thoughts"), 0, served_as)
 
 
 def parts_of(given: Any) -> list[Part]:

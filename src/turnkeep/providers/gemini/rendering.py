@@ -85,10 +85,8 @@ class GeminiRenderer(Renderer):
             if skeleton and body["name"] != call["name"]:
                 self.note("result_name", f"gave the result of {result.call_id} its call's name", message)
             body["name"] = call["name"]
-            if call.get("id"):
+            if call.get("id") and (skeleton is None or body.get("id")):
                 body["id"] = call["id"]
-            elif body.get("id"):
-                del body["id"]
         value: Any = self.json_or_text(result.text, message) if result.is_json else result.text
         wrapper = next(iter(body.get("response") or ()), "error" if result.is_error else "output")
         body["response"] = value if body.get("response") == {} and type(value) is dict else {wrapper: value}

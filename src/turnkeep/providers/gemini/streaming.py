@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from turnkeep.model.deltas import AddText, Delta, PutHead, PutPart
 from turnkeep.model.messages import Message, Part, Reasoning, Text, ToolCall
 from turnkeep.providers.base import Format, StreamFolder
+from turnkeep.providers.endings import ended
 from turnkeep.providers.gemini.parsing import field, first_candidate, parse_part, reply, spelling
 from turnkeep.providers.shapes import Json, Malformed, each, label, optional, to_base64
 
@@ -45,9 +46,10 @@ class GeminiFolder(StreamFolder):
         self._head = replace(
             head,
             origin=before.origin if before.origin and before.origin.model else head.origin,
-            usage=head.usage or before.usage,
-            stop_reason=head.stop_reason or before.stop_reason,
+            usage=head.usage if head.usage and head.usage.total_tokens else before.usage or head.usage,
+            metadata=head.metadata if head.stop_reason else head.metadata or before.metadata,
         )
+        ended(self._head, head.stop_reason or before.stop_reason)
         return (
             deltas if self._head == before else [*deltas, PutHead(self._head, bool(self._head.stop_reason))]
         )

@@ -25,12 +25,12 @@ def as_given(messages: list[Message], renderer: Renderer) -> list[Json] | None:
         if wire:
             kind = type(part)
             if kind is ToolResult:
-                if type(part.content) is str:
+                if type(part.content) is str and wire["type"] == "function_call_output":
                     wire["call_id"], wire["output"] = part.call_id, part.content
                     add(wire)
                     continue
             elif kind is ToolCall:
-                if wire["type"] == "function_call":
+                if wire["type"] == "function_call" and wire.get("arguments") == "":
                     wire["call_id"], wire["name"], wire["arguments"] = part.id, part.name, part.raw_arguments
                     add(wire)
                     continue

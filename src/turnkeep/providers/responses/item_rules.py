@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from msgspec.structs import replace
 
 from turnkeep.history.repairs import Report
-from turnkeep.model.messages import Message, Opaque, Part, Reasoning, Text, ToolCall
+from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
+from turnkeep.providers.base import Setting
+from turnkeep.providers.responses.caller_tools import APPROVAL, COMPUTER, screenshot_in
 from turnkeep.providers.responses.parsing import FORMAT
 from turnkeep.providers.shapes import Json, label
 
 is_legal_id = re.compile(r"[a-zA-Z0-9_-]{1,64}").fullmatch
 _PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
-# Built-in tools that the caller runs, so that each call needs an output.
-_CALLER_RUN = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+# Calls that need an output. They are opaque if the provider ran them, or an earlier release stored them.
+_ANSWERED = ("computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+_NEED_THEIR_ID = (COMPUTER, "local_shell_call", APPROVAL)
 
 
 def _item(part: Part) -> Json:
@@ -32,11 +36,12 @@ def without_id(part: Part) -> Part:
     if "id" not in item or item.get("type") == "compaction":
         return part
     if isinstance(part, ToolCall):
-        return replace(part, wire={key: value for key, value in item.items() if key != "id"})
+        rest = {key: value for key, value in item.items() if key != "id"}
+        return replace(part, wire=None if item.get("type") in _NEED_THEIR_ID else rest)
     if isinstance(part, Text):
         phase = {"phase": item["phase"]} if item.get("phase") else {}
         return Text(part.text, {"item": {"role": "assistant", "content": "", **phase}})
-    return _as_text(part)
+    return replace(part, wire=None) if isinstance(part, File) else _as_text(part)
 
 
 def _as_text(part: Part) -> Text:
@@ -44,7 +49,7 @@ def _as_text(part: Part) -> Text:
 
 
 def with_sound_ids(
-    messages: list[Message], without_reasoning: Callable[[Message], Message], report: Report
+    messages: list[Message], without_reasoning: Callable[[Message], Message], setting: Setting
 ) -> list[Message]:
     """One bad id costs a reply all of them, since its items are valid only together."""
     seen: set[str] = set()
@@ -53,17 +58,25 @@ def with_sound_ids(
         if message.role == "assistant" and message.format == FORMAT:
             items = [_item(part) for part in message.parts if not _continues_item(part)]
             ids = [label(item, "id") for item in items if item.get("id") is not None]
-            if all(map(_has_sound_id, items)) and len(set(ids)) == len(ids) and seen.isdisjoint(ids):
-                seen.update(ids)
-            else:
-                report.add(
-                    "item_id",
-                    "left out a reply's item ids and reasoning: an id is illegal or repeated",
-                    message,
-                )
+            is_strict = setting.target.quirks.openai_item_ids
+            is_sound = not is_strict or all(map(_has_sound_id, items)) or setting.target.issued(message)
+            if not (is_sound and all(ids) and len(set(ids)) == len(ids) and seen.isdisjoint(ids)):
+                why = "left out a reply's item ids and reasoning: an id is illegal or repeated"
+                setting.report.add("item_id", why, message)
                 message = without_reasoning(message)
+            elif is_strict and any(_is_stranded(*pair) for pair in pairwise(items)):
+                why = "left out reasoning: the item that followed it has been replaced"
+                setting.report.add("stranded_reasoning", why, message)
+                message = without_reasoning(message)
+            else:
+                seen.update(ids)
         out.append(message)
     return out
+
+
+def _is_stranded(item: Json, following: Json) -> bool:
+    is_new_text = following.get("type", "message") == "message" and not following.get("id")
+    return is_new_text and item.get("type") == "reasoning" and bool(item.get("id"))
 
 
 def _continues_item(part: Part) -> bool:
@@ -73,7 +86,7 @@ def _continues_item(part: Part) -> bool:
 
 def _has_sound_id(item: Json) -> bool:
     if item.get("id") is None:
-        return item.get("type") != "reasoning"
+        return True
     id = label(item, "id")
     return bool(is_legal_id(id)) and id.startswith(_PREFIXES.get(label(item, "type"), ""))
 
@@ -88,12 +101,13 @@ def with_paired_items(messages: list[Message], report: Report) -> list[Message]:
                 continue
             item = _item(part)
             kind, call_id = label(item, "type"), label(item, "call_id") or label(item, "id")
-            if kind in _CALLER_RUN and call_id not in open_calls:
+            if kind in _ANSWERED and call_id not in open_calls:
                 open_calls[call_id] = (index, part)
-            elif kind in _CALLER_RUN or (
-                kind.removesuffix("_output") in _CALLER_RUN and not open_calls.pop(call_id, None)
+            elif kind in _ANSWERED or (
+                kind.removesuffix("_output") in _ANSWERED and not open_calls.pop(call_id, None)
             ):
                 lone.append((index, part))
+    messages = messages[:]
     for index, part in [*lone, *open_calls.values()]:
         message = messages[index]
         parts = [_as_text(one) if one is part else one for one in message.parts]
@@ -104,3 +118,32 @@ def with_paired_items(messages: list[Message], report: Report) -> list[Message]:
             "server_tool", f"turned a {_item(part)['type']} item into text: it lacks its partner", message
         )
     return messages
+
+
+def with_answerable_calls(
+    messages: list[Message], without_reasoning: Callable[[Message], Message], report: Report
+) -> list[Message]:
+    """Only a screenshot answers a computer call. With any other result it goes as a function's call."""
+    results = [part for message in messages for part in message.parts if type(part) is ToolResult]
+    answered = {result.call_key for result in results if screenshot_in(result)}
+    out = []
+    for message in messages:
+        calls = message.tool_calls if message.format == FORMAT else []
+        if lone := {one.key for one in calls if _item(one).get("type") == COMPUTER} - answered:
+            report.add("server_tool", "sent a computer call as a function's: it has no screenshot", message)
+            parts = [
+                replace(part, wire=None) if type(part) is ToolCall and part.key in lone else part
+                for part in message.parts
+            ]
+            message = without_reasoning(replace(message, parts=parts))
+        out.append(message)
+    return out
+
+
+def with_calls_last(message: Message, report: Report) -> Message:
+    """For a host that lets nothing stand between a call and the outputs."""
+    calls: list[Part] = [*message.tool_calls]
+    if not calls or all(type(part) is ToolCall for part in message.parts[-len(calls) :]):
+        return message
+    report.add("call_order", "moved a reply's calls after its text", message)
+    return replace(message, parts=[part for part in message.parts if type(part) is not ToolCall] + calls)

@@ -2,18 +2,21 @@
 
 from typing import Any
 
+from turnkeep.history import notices
 from turnkeep.history.quirks import Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
 from turnkeep.providers.base import Format, Renderer
+from turnkeep.providers.responses import caller_tools
 from turnkeep.providers.responses.item_rules import is_legal_id
-from turnkeep.providers.shapes import Json, label, url_of
+from turnkeep.providers.shapes import Json, label, to_base64, url_of
 
 
 class ResponsesRenderer(Renderer):
     def __init__(self, format: Format, quirks: Quirks, report: Report | None) -> None:
         super().__init__(format, quirks, report)
-        self._custom_calls: set[str] = set()
+        self._calls: dict[str, Json] = {}  # by id, those whose output has to match more than that
+        self._programs: set[str] = set()
         self._input_ids: set[str] = set()
 
     def render(self, messages: list[Message]) -> list[Json]:
@@ -41,6 +44,10 @@ class ResponsesRenderer(Renderer):
                 self._add_output(items, part, wire)
             elif isinstance(part, Opaque):
                 items.append(wire["item"])
+                if wire["item"].get("type") == "program":
+                    self._programs.add(label(wire["item"], "call_id"))
+            elif isinstance(part, File):
+                items.append(self._image(part, wire, message))
             elif isinstance(part, Text):
                 item = wire.get("item") or {"role": "assistant", "content": ""}
                 items.append({**item, "content": part.text} if item["content"] == "" else item)
@@ -67,15 +74,32 @@ class ResponsesRenderer(Renderer):
             items.append(wire["item"])
         items[-1]["content"].append(content)
 
+    def _image(self, file: File, wire: Json, message: Message) -> Json:
+        if "item" in wire:
+            return {**wire["item"], "result": wire["item"]["result"] or to_base64(file.data)}
+        why = "it cannot go back without its id"
+        self.note("unsupported_media", f"left out {notices.file_label(file)}: {why}", message)
+        return {"role": "assistant", "content": notices.file_left_out(file, why)}
+
     def _call(self, call: ToolCall, item: Json, message: Message) -> Json:
         item = item or {"type": "function_call"}
-        item |= {"call_id": call.id, "name": call.name}
-        if item["type"] == "custom_tool_call":
-            self._custom_calls.add(call.id)
-            return {**item, "input": call.arguments.get("input", "")}
-        if self.report is not None:
-            item.pop("parsed_arguments", None)  # added by the SDK's helpers
-        return {**item, "arguments": self.arguments_text(call, message)}
+        program = label(caller, "caller_id") if type(caller := item.get("caller")) is dict else ""
+        if program and program not in self._programs and self.report is not None:
+            del item["caller"]
+            self.note("server_tool", "left out a call's caller, which is not in the request", message)
+        if item["type"] in caller_tools.OUTPUTS:
+            item = caller_tools.fill_call(item, call, self.arguments(call, message))
+        elif item["type"] == "custom_tool_call":
+            item |= {"call_id": call.id, "name": call.name, "input": call.arguments.get("input", "")}
+        else:
+            item |= {"call_id": call.id, "name": call.name}
+            if self.report is not None:
+                item.pop("parsed_arguments", None)  # added by the SDK's helpers
+            if self.report is not None or call.wire is None or item.get("arguments") == "" or len(item) == 3:
+                item["arguments"] = self.arguments_text(call, message)
+        if item["type"] != "function_call" or item.get("caller"):
+            self._calls[call.id] = self.copy(item, message)
+        return item
 
     def _reasoning(self, reasoning: Reasoning, item: Json, message: Message) -> Json:
         if reasoning.signature:
@@ -119,13 +143,43 @@ class ResponsesRenderer(Renderer):
         return item
 
     def _result(self, result: ToolResult, message: Message) -> Json:
-        output: Any = result.content
-        if type(output) is not str:
-            as_text = message.format not in self.formats and all(type(part) is Text for part in output)
-            output = result.text if as_text else [self._input(part, message) for part in output]
-        kind = "custom_tool_call_output" if result.call_id in self._custom_calls else "function_call_output"
-        item = self._wire(result, message) or {"type": kind}
-        return self._with_sound_id({**item, "call_id": result.call_id, "output": output}, message)
+        item, call = self._wire(result, message), self._calls.get(result.call_id, {})
+        is_own = bool(item)
+        if self.report is None and (kind := caller_tools.kind_of(item)):
+            call = {"type": kind}  # as given, with or without its call
+        answer = (
+            self._answer(result, item, call, message) if call.get("type") in caller_tools.OUTPUTS else None
+        )
+        if answer is None:
+            output: Any = result.content
+            if type(output) is not str:
+                as_text = message.format not in self.formats and all(type(part) is Text for part in output)
+                output = result.text if as_text else [self._input(part, message) for part in output]
+            if not item or caller_tools.kind_of(item):
+                is_custom = call.get("type") == "custom_tool_call"
+                item = {"type": "custom_tool_call_output" if is_custom else "function_call_output"}
+            answer = {**item, "call_id": result.call_id, "output": output}
+        caller = call.get("caller")
+        if type(caller) is dict and caller.get("type") != "direct" and not (is_own and self.report is None):
+            answer["caller"] = self.copy(caller, message)
+        elif (
+            self.report is not None and type(answer.get("caller")) is dict and "caller_id" in answer["caller"]
+        ):
+            del answer["caller"]
+        return self._with_sound_id(answer, message)
+
+    def _answer(self, result: ToolResult, item: Json, call: Json, message: Message) -> Json | None:
+        """The output of a built-in tool that the caller ran."""
+        is_functions = message.format in self.formats and not caller_tools.kind_of(item)
+        if is_functions and (self.report is None or call["type"] in caller_tools.TAKE_FUNCTION_OUTPUT):
+            return None
+        value = self.json_or_text(result.text, message) if result.is_json else result.text
+        shot = caller_tools.screenshot_in(result) if call["type"] == caller_tools.COMPUTER else None
+        screenshot = caller_tools.as_screenshot(shot, self._input(shot, message)) if shot else None
+        skeleton = item if caller_tools.kind_of(item) == call["type"] else {}
+        return caller_tools.fill_result(
+            skeleton, call, result, value, screenshot, as_given=self.report is None
+        )
 
     def _input(self, part: Part, message: Message) -> Json:
         wire = self._wire(part, message)
