@@ -1,4 +1,5 @@
 // Holds browser tabs for the tests. Each line of stdin is [tab, action, ...arguments], and gets one line back.
+import { randomUUID } from "node:crypto";
 import { createInterface } from "node:readline";
 import { HttpAgent } from "@ag-ui/client";
 
@@ -59,7 +60,7 @@ class AiSdkTab extends Tab {
       messages: [],
       pushMessage: (message) => (state.messages = [...state.messages, structuredClone(message)]),
       popMessage: () => (state.messages = state.messages.slice(0, -1)),
-      replaceMessage: (index, message) => (state.messages = state.messages.with(index, structuredClone(message))),
+      replaceMessage: (index, message) => (state.messages = state.messages.map((old, at) => (at === index ? structuredClone(message) : old))),
       snapshot: (value) => structuredClone(value),
     };
     this.chat = new (class extends ai.AbstractChat {})({
@@ -113,7 +114,7 @@ class AgUiTab extends Tab {
   disconnect() { this.agent.abortRun(); }
 
   send(content) {
-    this.agent.addMessage({ id: crypto.randomUUID(), role: "user", content });
+    this.agent.addMessage({ id: randomUUID(), role: "user", content });
     this.run();
   }
 
