@@ -7,12 +7,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import turnkeep
+from tests.support.encryption import encrypt_everything
 from tests.support.postgres import Cluster, find_program
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+ENCRYPTED_IN_CI = ("tests/sessions/",)
 
 
 def skip_or_fail(reason):
@@ -26,7 +29,7 @@ def _own_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(home))
     for name in list(os.environ):
-        if name.startswith("XDG_") or name.endswith("_API_KEY") or name == "TURNKEEP_DB":
+        if name.startswith("XDG_") or name.endswith("_API_KEY") or name in ("TURNKEEP_DB", "TURNKEEP_KEY"):
             monkeypatch.delenv(name)
 
 
@@ -58,10 +61,27 @@ def new_postgres_target(postgres_url):
             connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def new_target(request, tmp_path):
+def pytest_collection_modifyitems(config, items):
+    """Some tests run on encrypted SQLite too. With TURNKEEP_TEST_ENCRYPTED, all do, on both databases."""
+
+    def is_wanted(item):
+        kind = getattr(item, "callspec", None) and item.callspec.params.get("new_target")
+        if not kind or not kind.startswith("encrypted"):
+            return True
+        if item.get_closest_marker("own_keys"):
+            return False
+        is_core = item.nodeid.startswith(ENCRYPTED_IN_CI) and kind == "encrypted-sqlite"
+        return is_core or bool(os.environ.get("TURNKEEP_TEST_ENCRYPTED"))
+
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "encrypted-sqlite", "encrypted-postgresql"])
+def new_target(request, tmp_path, monkeypatch):
     """Makes the targets of new stores, on each database in turn."""
-    if request.param == "postgresql":
+    if request.param.startswith("encrypted"):
+        encrypt_everything(monkeypatch)
+    if request.param.endswith("postgresql"):
         return request.getfixturevalue("new_postgres_target")
     return lambda: str(tmp_path / f"{uuid.uuid4().hex[:8]}.db")
 

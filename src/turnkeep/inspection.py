@@ -5,7 +5,7 @@ Higher layers load on first use, because `turnkeep list` starts in half the time
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
@@ -15,8 +15,10 @@ from turnkeep.storage import catalog, leases, overview
 from turnkeep.storage.catalog import stored_namespace as stored_namespace
 from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Database, Settings
+from turnkeep.storage.encryption import opening
+from turnkeep.storage.encryption.keys import key_from_environment as key_from_environment
 from turnkeep.storage.failures import is_absent as is_absent
-from turnkeep.storage.migrate import known_migrations
+from turnkeep.storage.migrate import Progress, known_migrations
 from turnkeep.storage.overview import Project as Project
 from turnkeep.storage.target import MEMORY as MEMORY
 from turnkeep.storage.target import Target as Target
@@ -51,7 +53,12 @@ class StoreFacts(NamedTuple):
 
     @classmethod
     def open(cls, target: Target, namespace: str, read_only: bool = True) -> StoreFacts:
-        return cls(open_database(target, Settings(read_only=read_only)), Codec(stored_namespace(namespace)))
+        key, db = key_from_environment(), open_database(target, Settings(read_only=read_only))
+        try:
+            return cls(db, opening.open_codec(db, key, stored_namespace(namespace)))
+        except BaseException:
+            db.close()
+            raise
 
     def close(self) -> None:
         self.db.close()
@@ -67,7 +74,7 @@ class StoreFacts(NamedTuple):
         return catalog.ids_starting_with(self.db, self.codec.namespace, prefix, limit)
 
     def projects(self) -> list[Project]:
-        return overview.projects(self.db, self.codec.namespace)
+        return overview.projects(self.db, self.codec)
 
     def forks(self) -> dict[str, Iterator[SessionInfo]]:
         """By the id of the session that they came from. Each is read when it is reached."""
@@ -152,12 +159,12 @@ class SessionFacts:
             runs = view.log.walk([(1, view.state.head)] if view.state.head else [], notes=True)
             entries = [entry for run in runs for entry in run.entries]
             view.report(view.log.damage)
-            namespace, log, reply = view.scope.namespace, view.state.log, view.unfinished_reply()
+            log, reply = view.state.log, view.unfinished_reply()
             return {
                 "session": {"id": view.id, **bulk.description_of(view.db, view.codec, log)},
                 "entries": [*entries, reply] if reply else entries,
                 "records": list(bulk.records_of(view.db, view.codec, log)),
-                "usage": list(usage.facts(view.db, usage.Selection(namespace, log))),
+                "usage": list(usage.facts(view.db, usage.Selection(view.codec, log))),
                 "damage": view.log.damage,
             }
 
@@ -217,7 +224,7 @@ def examine(target: str, namespace: str | None) -> Checkup:
     from turnkeep.upkeep.doctor import Doctor
 
     with closing(connect(target, Settings(read_only=True))) as db:
-        return Doctor(db, namespace).check()
+        return Doctor(db, opening.codec_for_wreck(db, key_from_environment()), namespace).check()
 
 
 def salvage(target: str, into: str | None) -> tuple[str, Checkup]:
@@ -225,14 +232,45 @@ def salvage(target: str, into: str | None) -> tuple[str, Checkup]:
 
     into = resolve_target(into or ("turnkeep.salvaged" if is_postgres(target) else f"{target}.salvaged"))
     with closing(connect(target, Settings(read_only=True))) as db:
-        return into, salvage(db, into)
+        return into, salvage(db, opening.codec_for_wreck(db, key_from_environment()), into)
+
+
+def migrate(target: Target, timeout: float, progress: Callable[[Progress], None]) -> None:
+    """It needs no key, and leaves a new store free to be encrypted."""
+    open_database(target, Settings(timeout=timeout), progress).close()
+
+
+def is_encrypted(target: Target) -> bool:
+    with closing(open_database(target, Settings(read_only=True))) as db:
+        return opening.is_encrypted(db)
+
+
+def _unchecked_codec(db: Database) -> Codec:
+    key = key_from_environment() or (lambda _: None)
+    return opening.with_key(db, key) if opening.is_encrypted(db) else Codec("")
+
+
+def backup(target: Target, namespace: str | None, path: str) -> Checkup:
+    """Not through `open`: a backup needs no key."""
+    from turnkeep.upkeep.backup import backup
+
+    with closing(open_database(target, Settings(read_only=True))) as db:
+        return backup(db, _unchecked_codec(db), namespace, path)
+
+
+def rekey(target: Target, namespace: str | None, key: bytes) -> int:
+    """Not through `open`, so that it can be run again once the old key opens nothing."""
+    from turnkeep.upkeep.rekeying import rekey
+
+    with closing(open_database(target, Settings())) as db:
+        return rekey(db, _unchecked_codec(db), namespace, key)
 
 
 def copy(source: Store, to: Store, namespace: str | None, progress: OnProgress | None) -> CopyReport:
     from turnkeep.storage.copying.logs import Outcome
     from turnkeep.storage.copying.stores import copy_store
 
-    report = copy_store(source._db, to._db, namespace, progress)
+    report = copy_store(source._db, to._db, namespace, progress, (source._scope.codec, to._scope.codec))
     for outcome in get_args(Outcome):  # all of them, in a fixed order
         report.sessions[outcome] = report.sessions.pop(outcome, 0)
     return report

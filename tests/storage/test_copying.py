@@ -31,8 +31,12 @@ def other(other_target):
         yield store
 
 
+def codecs(*stores):
+    return tuple(store._scope.codec for store in stores)
+
+
 def copy(source, target, **options):
-    report = copy_store(source._db, target._db, **options)
+    report = copy_store(source._db, target._db, codecs=codecs(source, target), **options)
     return {**report.sessions, **{skipped.name: skipped.reason for skipped in report.refused}}
 
 
@@ -100,7 +104,7 @@ def test_everything_arrives_and_a_second_run_changes_nothing(open_store, other):
     assert steps == [(done, 12) for done in range(13)]
     assert copy(store, other) == {"unchanged": 10}
     other.delete("already here", permanently=True)
-    for table in rows.COPIED_TABLES:
+    for table in rows.COPIED_TABLES - {"data_keys"}:
         assert count(other, table) == count(store, table) > 0, table
     for name in tenants:
         assert seen_by_a_user(other.namespace(name)) == seen_by_a_user(store.namespace(name))
@@ -221,8 +225,8 @@ def test_two_stores_merge_into_one_and_the_targets_settings_win(store, other, ne
         store.settings.set("theme", "dark")
         second.settings.set("theme", "light"), second.settings.set("font", "mono")
         say(store, "one", "a"), say(second, "two", "b")
-        assert copy_store(store._db, other._db).merged == []
-        assert len(copy_store(second._db, other._db).merged) == 1
+        assert copy_store(store._db, other._db, codecs=codecs(store, other)).merged == []
+        assert len(copy_store(second._db, other._db, codecs=codecs(second, other)).merged) == 1
     assert other.settings.all() == {"theme": "dark", "font": "mono"} and len(other.sessions()) == 2
 
 
@@ -233,7 +237,7 @@ def test_what_the_source_has_removed_goes_from_the_target_and_the_targets_own_st
     copy(store, other)
     store.settings.set("rules", None)
     store.prompts.clear()
-    assert copy_store(store._db, other._db).merged == []
+    assert copy_store(store._db, other._db, codecs=codecs(store, other)).merged == []
     assert (other.settings.all(), other.prompts.recent()) == ({}, [])
     assert other.settings.all(directory=tmp_path) == {"theme": "dark"}
 
@@ -292,4 +296,4 @@ def test_each_store_keeps_its_own_date_of_the_last_retention(new_target):
         turnkeep.open(new_target(), retention={"trash": timedelta(days=1)}) as one,
         turnkeep.open(new_target(), retention={"trash": timedelta(days=2)}) as other,
     ):
-        assert copy_store(one._db, other._db).merged == []
+        assert copy_store(one._db, other._db, codecs=codecs(one, other)).merged == []

@@ -11,7 +11,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def child_environment(**extra):
-    path = os.pathsep.join([str(ROOT / "src"), str(ROOT)])
+    path = os.pathsep.join(
+        [str(ROOT / "src"), str(ROOT), *filter(None, [os.getenv("TURNKEEP_TEST_CHILD_PATH")])]
+    )
     # From 3.12 on, Python warns of every fork in a process with threads, which some tests make on purpose.
     return {**os.environ, "PYTHONPATH": path, "PYTHONWARNINGS": "ignore:This process", **extra}
 

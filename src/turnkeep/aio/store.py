@@ -72,6 +72,7 @@ class Store(Twin[store.Store]):
     backup = awaited(store.Store.backup)
     doctor = awaited(store.Store.doctor)
     salvage = awaited(store.Store.salvage)
+    rekey = awaited(store.Store.rekey)
     close = awaited(store.Store.close)
 
     def namespace(self, name: str) -> "Store":

@@ -32,6 +32,7 @@ COMMANDS = {
     "backup": "health:backup",
     "doctor": "health:doctor",
     "copy": "copying:copy",
+    "rekey": "keys:rekey",
     "web": "web:web",
     "usage": "usage:usage",
     "relink": "relinking:relink",

@@ -9,7 +9,7 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 import turnkeep
 from turnkeep.cli.output import one_line
-from turnkeep.inspection import StoreFacts
+from turnkeep.inspection import StoreFacts, key_from_environment
 
 _OFFERED = 100
 _VARIABLE = "_TURNKEEP_COMPLETE"
@@ -44,7 +44,11 @@ def _session_ids(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
     with (
         suppress(turnkeep.TurnkeepError),
         turnkeep.open(
-            options["db"], namespace=options["namespace"] or "", read_only=True, timeout=1
+            options["db"],
+            namespace=options["namespace"] or "",
+            read_only=True,
+            timeout=1,
+            key=key_from_environment(),
         ) as store,
     ):
         if incomplete:

@@ -13,7 +13,7 @@ from turnkeep import inspection
 from turnkeep.cli import stores
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.quantities import counted
-from turnkeep.inspection import MEMORY, label_of, resolve_target
+from turnkeep.inspection import MEMORY, is_encrypted, key_from_environment, label_of, resolve_target
 
 if TYPE_CHECKING:
     from turnkeep.inspection import CopyReport, OnProgress, Skipped
@@ -21,13 +21,16 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("target")
+@click.option("--decrypt", is_flag=True, help="Write plain text, though TURNKEEP_KEY is set.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as a JSON object.")
-def copy(target: str, as_json: bool) -> int:
+def copy(target: str, decrypt: bool, as_json: bool) -> int:
     """Copy the store to TARGET, a file or a postgresql:// URL, and verify the copy.
 
     Every namespace is copied, unless --namespace names one. Agents may keep writing to the source. Running
     it again brings over what is new. A session that the target has changed, or a different one with the
     same id, is never overwritten.
+
+    With TURNKEEP_KEY set, TARGET is encrypted with that key, whether or not the source is.
 
     \b
     Examples:
@@ -36,8 +39,13 @@ def copy(target: str, as_json: bool) -> int:
     """
     if resolve_target(target) in (MEMORY, resolve_target(stores.target())):
         raise click.UsageError("TARGET must be another store, in a file or in PostgreSQL")
-    source = stores.open_store(read_only=True)
-    with turnkeep.open(target) as destination, _progress_bar() as progress:
+    key = key_from_environment()
+    source = stores.open_store(read_only=True, key=key if is_encrypted(stores.target()) else None)
+    key = None if decrypt else key
+    with (
+        turnkeep.open(target, namespace=stores.namespace(), key=key) as destination,
+        _progress_bar() as progress,
+    ):
         report = inspection.copy(source, destination, stores.only_namespace(), progress)
     if as_json:
         print_json(

@@ -5,7 +5,7 @@ import os
 import click
 import msgspec
 
-from turnkeep import Checkup, Problem, Store
+from turnkeep import Checkup, Problem, Store, inspection
 from turnkeep.cli import stores
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.quantities import counted, size_in_words
@@ -21,13 +21,13 @@ def backup(file: str, as_json: bool) -> None:
     """Write a verified copy to a new SQLite FILE.
 
     It shows the store at one instant, while writers carry on. It holds every namespace, unless --namespace
-    names one. To restore, open it with --db.
+    names one. To restore, open it with --db. The backup of an encrypted store is encrypted, and needs no key.
 
     \b
     Example:
       turnkeep backup ~/backups/turnkeep-$(date +%F).db
     """
-    checkup = _in_reach(stores.open_store(read_only=True)).backup(file)
+    checkup = inspection.backup(stores.target(), stores.only_namespace(), file)
     path = resolve_target(file)
     if as_json:
         print_json({"path": path, "sessions": checkup.sessions, "bytes": os.path.getsize(path)})

@@ -16,10 +16,9 @@ from typing import Any
 import click
 import msgspec
 
-import turnkeep
 from turnkeep import Progress, StorageError, TurnkeepError
 from turnkeep.cli import stores
-from turnkeep.inspection import label_of, migration_count, resolve_target
+from turnkeep.inspection import label_of, migrate, migration_count, resolve_target
 
 MAX_ACKNOWLEDGEMENT = 1024
 _READY = "startup/storagePathReady"
@@ -87,7 +86,7 @@ def prepare_storage(ack_timeout: float, lock_timeout: float) -> None:
             target = resolve_target(stores.target())
             frames.announce(target)
             if not _acknowledgement(ack_timeout).reuse:
-                turnkeep.open(target, timeout=lock_timeout, progress=frames.progress).close()
+                migrate(target, lock_timeout, frames.progress)
     except BrokenPipeError:
         raise  # nobody is left to tell
     except Exception as error:

@@ -15,6 +15,8 @@ from turnkeep.inspection import (
     SessionFacts,
     StoreFacts,
     is_absent,
+    is_encrypted,
+    key_from_environment,
     label_of,
     resolve_target,
     stored_namespace,
@@ -50,19 +52,24 @@ def only_namespace() -> str | None:
 def open_store(**options: Any) -> Store:
     """The store, to be closed when the command ends."""
     root = click.get_current_context().find_root()
+    options.setdefault("key", key_from_environment())
     return root.with_resource(turnkeep.open(target(), namespace=namespace(), **options))
 
 
 def open_existing() -> Store:
+    check_exists()
+    return open_store()
+
+
+def check_exists() -> None:
     """For changing what a store holds: a mistyped path or schema is an error, not a new store."""
     try:
-        StoreFacts.open(target(), "").close()
+        is_encrypted(target())
     except StorageError as error:
         if is_absent(error):
             raise _no_store() from None
         if error.code != "needs_migration":
             raise
-    return open_store()
 
 
 def _no_store() -> NotFound:
@@ -75,7 +82,9 @@ def _place() -> str:
 
 def open_for_reading(*, must_exist: bool = False) -> Store:
     return _for_reading(
-        lambda target, read_only: turnkeep.open(target, namespace=namespace(), read_only=read_only),
+        lambda target, read_only: turnkeep.open(
+            target, namespace=namespace(), read_only=read_only, key=key_from_environment()
+        ),
         must_exist,
     )
 

@@ -52,7 +52,7 @@ class Meter:
             turn=turn,
         )
         self._request, self._first_token = (fact, watch), None
-        return lambda tx: usage.put(tx, view.state.log, [fact])
+        return lambda tx: usage.put(tx, view.codec, view.state.log, [fact])
 
     def token_came(self) -> None:
         if self._first_token is None and self._request is not None:
@@ -66,7 +66,7 @@ class Meter:
 
     def request_recovered(self, view: View, reply: Message | None) -> Step | None:
         """Close the request that a dead writer left, if it left one. Nobody knows how long it took."""
-        for fact in usage.facts(view.db, usage.Selection(view.scope.namespace, view.state.log, _IN_PROGRESS)):
+        for fact in usage.facts(view.db, usage.Selection(view.codec, view.state.log, _IN_PROGRESS)):
             return _ended(view, fact, reply or Message("assistant", [], interrupted=True), "interrupted")
         return None
 
@@ -145,7 +145,7 @@ def goal_to_charge(view: View) -> str | None:
 
 
 def record(tx: Transaction, view: View, facts: list[UsageFact], goal_id: str | None) -> None:
-    usage.put(tx, view.state.log, facts)
+    usage.put(tx, view.codec, view.state.log, facts)
     if goal_id is not None:
         tokens = sum(fact.tokens.total_tokens for fact in facts)
         budget.charge(tx, view, goal_id, tokens, sum(fact.duration or 0 for fact in facts))

@@ -273,9 +273,9 @@ class View:
             value = self._notes[name]
         return None if value is None else typed(value, type)
 
-    def notes(self, name: str, spans: list[Span], *, prefix: bool = False) -> Iterator[tuple[int, Note]]:
+    def notes(self, name: str, spans: list[Span]) -> Iterator[tuple[int, Note]]:
         """The notes of that name within `spans`, with their numbers, newest first."""
-        for number in self.log.marked(note_mark(name), spans, prefix=prefix):
+        for number in self.log.marked(note_mark(name), spans):
             if not isinstance(note := self.log.entry(number), Note):
                 raise Damaged(f"entry {number} of session {self.id!r}")
             yield number, note

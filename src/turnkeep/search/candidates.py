@@ -32,7 +32,7 @@ def by_recency(
     }
 
     def ask(size: int, written_since: int | None = None) -> Iterator[list[int]]:
-        return search_index.candidates(db, namespace, condition, size, written_since, **equal_to)
+        return search_index.candidates(db, scope.codec, condition, size, written_since, **equal_to)
 
     def tiers() -> Iterator[tuple[Iterator[list[int]], int | None]]:
         if not all_wanted and not any(equal_to.values()):

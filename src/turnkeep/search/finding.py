@@ -2,7 +2,7 @@
 
 import heapq
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain, islice
 from typing import NamedTuple
@@ -73,7 +73,7 @@ class Search:
             return 0
         filters, count = self._filters, sum(1 for _ in self._titles())
         is_decided = self._query.is_decided_by_index and not (
-            filters.role or filters.tool or filters.since or filters.until
+            filters.role or filters.tool or filters.since or filters.until or self._scope.codec.encrypts
         )
         for one in self._candidates(all_wanted=True):
             if is_decided and self._is_all_read(one):
@@ -83,6 +83,7 @@ class Search:
         return count
 
     def _begin(self) -> bool:
+        self._scope.codec.unlock(self._db)
         if not self._query.terms or self._since >= self._until:
             return False
         indexing.catch_up_if_possible(self._db, self._scope.codec)
@@ -125,7 +126,10 @@ class Search:
         if not is_all_read and not any(self._readers(log.id, log.base + 1)):
             return
         role, tool = self._filters.role, self._filters.tool
-        for document in chain(self._unindexed(log, one), self._indexed(log, one.numbers)):
+        indexed = self._indexed(log, one.numbers)
+        if log.codec.encrypts and self._query.has_prefix:  # that index knows only the start of a prefix
+            indexed = self._indexable(indexed)
+        for document in chain(self._unindexed(log, one), indexed):
             time_ms = document.message.time_ms
             passages = [p for p in document.passages if role in (None, p.role) and tool in (None, p.tool)]
             match = self._since <= time_ms < self._until and ranking.match(self._query, passages)
@@ -144,7 +148,7 @@ class Search:
         for span in reversed(list(indexing.steps(pending.indexed, pending.head))):
             yield from self._indexable(self._read(log, [span]))
 
-    def _indexable(self, found: list[Document]) -> Iterator[Document]:
+    def _indexable(self, found: Iterable[Document]) -> Iterator[Document]:
         """Only what the index would find too, so that results do not depend on when it caught up."""
         for one in found:
             if ranking.match(self._query, one.passages) and satisfies(
@@ -179,7 +183,7 @@ class Search:
             return
         found = []
         word = max((term.longest_word for term in self._query.terms), key=len)
-        for log in search_index.titled(self._db, self._namespace, word):
+        for log in search_index.titled(self._db, self._scope.codec, word):
             if (info := self._session(log)) and info.title:
                 time_ms = round(info.created_at.timestamp() * 1000)
                 match = ranking.match(self._query, [Passage("title", None, composed(printable(info.title)))])

@@ -75,7 +75,10 @@ def _prepared(db: Database, codec: Codec, pending: Backlog) -> Iterator[_Step]:
     log = Log(db, codec, pending.log, pending.base)
     for first, last in steps(pending.indexed, pending.head):
         found = documents(log, [(first, last)])
-        rows = [(position(log.id, document.number), document.keys(codec.namespace)) for document in found]
+        rows = [
+            (position(log.id, document.number), codec.index_keys(document.keys(codec.namespace)))
+            for document in found
+        ]
         yield _Step(pending._replace(indexed=first - 1), last, rows)
 
 

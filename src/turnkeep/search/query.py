@@ -75,6 +75,7 @@ class Query:
             term.is_one_key for term in self.terms
         )
         del self.condition[_INDEXED_WORDS:]
+        self.has_prefix = any(key[-1] == "*" for choice in self.condition for keys in choice for key in keys)
         self.phrases = [term for term in self.terms if term.is_phrase]
 
     def may_match(self, text: str) -> bool:

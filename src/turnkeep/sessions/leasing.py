@@ -69,6 +69,7 @@ class Leasing:
         self.scope, self._db, self.open_sessions = scope, scope.db, open_sessions
 
     def find(self, id: str) -> State:
+        self.scope.codec.unlock(self._db)
         state = catalog.find(self._db, self.scope.namespace, checked_id(id, "a session id"))
         if state is None:
             raise SessionNotFound(
@@ -117,6 +118,7 @@ class Leasing:
     def resume(
         self, id: str, *, wait: float = 0, takeover: bool = False, raise_on_unknown: bool = False
     ) -> Session:
+        self.scope.codec.unlock(self._db)
         if state := leases.acquire_if_free(self._db, self.scope.namespace, checked_id(id, "a session id")):
             writer = Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown)
             return self._session(writer, crashed=bool(state.streaming))

@@ -30,8 +30,11 @@ from turnkeep.state.checks import normal_directory as normal_directory
 from turnkeep.state.entries import checked_key, kind_of
 from turnkeep.storage import catalog, database, record_lookup, statuses
 from turnkeep.storage.catalog import NewSession
-from turnkeep.storage.codec import Codec, from_column
+from turnkeep.storage.codec import from_column
 from turnkeep.storage.database import Durability
+from turnkeep.storage.encryption import keys
+from turnkeep.storage.encryption.keys import Key
+from turnkeep.storage.encryption.opening import open_codec
 from turnkeep.storage.migrate import Progress
 from turnkeep.storage.target import Target, open_database
 from turnkeep.upkeep.rules import PruneRules, check_rules
@@ -67,6 +70,7 @@ def open(
     redact_secrets: bool = False,
     retention: PruneRules | None = None,
     cache_bytes: int = DEFAULT_BYTES,
+    key: Key | None = None,
 ) -> "Store":
     """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
 
@@ -77,6 +81,7 @@ def open(
     The texts in `redact`, and with `redact_secrets` well-known kinds of secret, are replaced on write.
     `retention` holds rules for `prune`, which are applied on opening, at most once a day.
     Recently closed sessions stay in memory for their next resume, within about `cache_bytes`; 0 keeps none.
+    `key` encrypts the store: 32 bytes, or a function from a namespace to them.
     """
     if durability not in ("full", "process"):
         raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
@@ -88,6 +93,7 @@ def open(
     namespace = catalog.stored_namespace(namespace)
     if retention is not None:
         check_rules(retention)
+    key = None if key is None else keys.checked(key)
     filter = None
     if redact or redact_secrets:
         from turnkeep.engine.write_filter import write_filter
@@ -97,15 +103,21 @@ def open(
     db = open_database(target, settings, progress)
     if delta_window is None:
         delta_window = POSTGRES_DELTA_WINDOW if db.is_server else 0
-    scope = Scope(db, Codec(namespace, filter), delta_window, keep_reasoning, recent=Recent(db, cache_bytes))
-    if retention and not read_only:
-        from turnkeep.upkeep.pruning import apply_retention
+    try:
+        scope = Scope(
+            db,
+            open_codec(db, key, namespace, filter),
+            delta_window,
+            keep_reasoning,
+            recent=Recent(db, cache_bytes),
+        )
+        if retention and not read_only:
+            from turnkeep.upkeep.pruning import apply_retention
 
-        try:
             apply_retention(scope, retention)
-        except BaseException:
-            db.close()
-            raise
+    except BaseException:
+        db.close()
+        raise
     return Store(scope, OpenSessions(), owns_database=True)
 
 
@@ -465,13 +477,13 @@ class Store:
         """Write the store as it is at this instant to a new SQLite file, and verify it. Writers carry on."""
         from turnkeep.upkeep.backup import backup
 
-        return backup(self._db, self._only_namespace(), path)
+        return backup(self._db, self._scope.codec, self._only_namespace(), path)
 
     def doctor(self, *, repair: bool = False) -> Checkup:
         """Check the database and every session. `repair` rebuilds what is derived, and no more."""
         from turnkeep.upkeep.doctor import Doctor
 
-        doctor = Doctor(self._db, self._only_namespace())
+        doctor = Doctor(self._db, self._scope.codec, self._only_namespace())
         return doctor.repair() if repair else doctor.check()
 
     def salvage(self, path: str | os.PathLike[str]) -> Checkup:
@@ -480,7 +492,13 @@ class Store:
 
         if self._only_namespace() is not None:
             raise InvalidState("salvage takes in every tenant; open the store with no namespace")
-        return salvage(self._db, path)
+        return salvage(self._db, self._scope.codec, path)
+
+    def rekey(self, key: Key) -> int:
+        """Change an encrypted store's key, or on a namespace that tenant's. Counts the namespaces changed."""
+        from turnkeep.upkeep.rekeying import rekey
+
+        return rekey(self._db, self._scope.codec, self._only_namespace(), key)
 
     def _only_namespace(self) -> str | None:
         """None for a store that was opened with no namespace, which may look after the whole database."""

@@ -29,7 +29,7 @@ class UsageReport:
     """What has been spent, on every branch. `reply` and `run_tool` record it unasked."""
 
     def __init__(self, scope: Scope, log: int | None = None) -> None:
-        self._db, self._all = scope.db, usage.Selection(scope.namespace, log)
+        self._db, self._all = scope.db, usage.Selection(scope.codec, log)
 
     def total(self, **filters: Unpack[Filters]) -> UsageTotal:
         return usage.total(self._db, self._selected(filters))

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from turnkeep.model.messages import Usage
-from turnkeep.storage import changes
+from turnkeep.storage import cells, changes
 from turnkeep.storage.catalog import LAST_WRITTEN
-from turnkeep.storage.codec import NOTICE, Codec, from_column, to_column
+from turnkeep.storage.codec import NOTICE, Codec, to_column
 from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
 from turnkeep.storage.log import rewriting
 from turnkeep.storage.records import StoredRecord
@@ -27,7 +27,7 @@ def description_of(source: Source, codec: Codec, log: int) -> dict[str, Any]:
     columns = ", ".join(DESCRIPTIVE_COLUMNS).replace("updated_at", LAST_WRITTEN)
     [row] = source.query(f"SELECT {columns} FROM sessions WHERE log = ?", log)
     return {
-        name: from_column(value) if kind is str else int(value)
+        name: cells.text(codec, log, name, value) if kind is str else int(value)
         for (name, kind), value in zip(DESCRIPTIVE_COLUMNS.items(), row, strict=True)
     }
 
@@ -41,7 +41,7 @@ def describe(tx: Transaction, codec: Codec, log: int, columns: Mapping[str, Any]
         settings = [
             f"{name} = greatest({name}, ?)" if name == "updated_at" else f"{name} = ?" for name in names
         ]
-        values = [to_column(value) if isinstance(value := columns[name], str) else value for name in names]
+        values = [cells.stored(codec, log, name, columns[name]) for name in names]
         tx.run(f"UPDATE sessions SET {', '.join(settings)} WHERE log = ?", *values, log)
         changes.announce(tx, codec.namespace)
 
@@ -90,6 +90,7 @@ def delete_usage(tx: Transaction, log: int, key: str) -> None:
 
 def records_by_kind(source: Source, codec: Codec, kind: str, type: type[T]) -> Iterator[T]:
     """The values of that kind in all sessions."""
+    codec.unlock(source)
     sql = (
         "SELECT records.log, records.kind, key, rank, data FROM sessions JOIN records"
         " ON records.log = sessions.log AND records.namespace = sessions.namespace AND records.kind = ?"
@@ -101,7 +102,7 @@ def records_by_kind(source: Source, codec: Codec, kind: str, type: type[T]) -> I
 def records_of(source: Source, codec: Codec, log: int) -> list[tuple[str, str, int, Any]]:
     """The kind, key, rank and value of every record of a session, whatever its type."""
     found = [
-        (from_column(one.kind), from_column(one.key), int(one.rank), one.value(codec, object))
+        (*one.address(codec), int(one.rank), one.value(codec, object))
         for one in rewriting.records(source, codec.namespace, log)
         if one.kind != NOTICE
     ]

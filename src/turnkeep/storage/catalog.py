@@ -11,7 +11,8 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
 from turnkeep.model.turn import TurnStatus, shown_status
-from turnkeep.storage import changes, details, records, statuses
+from turnkeep.storage import cells, changes, details, records, statuses
+from turnkeep.storage.cells import HIDDEN
 from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
 from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
 from turnkeep.storage.log import streams
@@ -138,11 +139,9 @@ def insert(tx: Transaction, codec: Codec, new: NewSession, inherited: Inheritanc
     parent_log, base, context_start, last_jump = inherited or Inheritance()
     sql = "INSERT INTO logs (uid, namespace, parent, base) VALUES (?, ?, ?, ?) RETURNING log, now_us()"
     [(log, now)] = tx.query(sql, os.urandom(16), codec.namespace, parent_log, base)
-    values: dict[str, Any] = {
-        name: to_column(value) if isinstance(value, str) else value
-        for name, value in msgspec.structs.asdict(new).items()
-    }
-    values["title"] = to_column(codec.filtered(new.title))
+    codec.claim(tx, log)
+    given = msgspec.structs.asdict(new) | {"title": codec.filtered(new.title)}
+    values = {name: cells.stored(codec, log, name, value) for name, value in given.items()}
     values["created_at"], values["updated_at"] = new.created_at or now, new.updated_at or now
     values.update(log=log, namespace=codec.namespace, base=base, head=base, sealed=base)
     values.update(context_start=context_start, last_jump=last_jump, status="" if base else "idle")
@@ -184,7 +183,7 @@ def update(
     if title is not None:
         guard = "" if title_source == "user" else " AND title_source <> 'user'"
         sql = f"UPDATE sessions SET title = ?, title_source = ? WHERE log = ?{guard}"
-        tx.run(sql, to_column(codec.filtered(title)), title_source if title else "", log)
+        tx.run(sql, codec.title(codec.filtered(title), log), title_source if title else "", log)
     if archived:
         tx.run("UPDATE sessions SET archived_at = now_us() WHERE log = ? AND archived_at = 0", log)
     elif archived is not None:
@@ -193,14 +192,15 @@ def update(
         columns["has_details"] = 1
     if columns:
         assignments = ", ".join(f"{name} = ?" for name in columns)
-        tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *map(_value, columns.values()), log)
+        values = [cells.stored(codec, log, name, value) for name, value in columns.items()]
+        tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *values, log)
     details.write(tx, codec, log, summary, folders, metadata)
     changes.announce(tx, codec.namespace)
 
 
 def name_after_prompt(tx: Transaction, codec: Codec, log: int, title: str) -> None:
     sql = "UPDATE sessions SET title = ?, title_source = 'prompt' WHERE log = ? AND title_source = ''"
-    tx.run(sql, to_column(title), log)
+    tx.run(sql, codec.title(title, log), log)
 
 
 def inherit(tx: Transaction, codec: Codec, source: int, log: int, *kinds: str) -> None:
@@ -208,7 +208,7 @@ def inherit(tx: Transaction, codec: Codec, source: int, log: int, *kinds: str) -
     columns = "source, channel, workspace, trace, repository, has_details"
     sql = f"UPDATE sessions SET ({columns}) = (SELECT {columns} FROM sessions WHERE log = ?) WHERE log = ?"
     tx.run(sql, source, log)
-    records.copy(tx, codec, source, log, details.FOLDER, details.METADATA, *kinds)
+    records.copy(tx, codec, source, log, records.FOLDER, records.METADATA, *kinds)
 
 
 def count_inputs(tx: Transaction, log: int, change: int) -> None:
@@ -226,10 +226,6 @@ def note_activity(tx: Transaction, log: int) -> None:
     tx.run(
         "UPDATE sessions SET updated_at = now_us() WHERE log = ? AND updated_at < now_us() - 60000000", log
     )
-
-
-def _value(value: str | int) -> str | int:
-    return to_column(value) if isinstance(value, str) else int(value)
 
 
 def stored_namespace(name: str) -> str:
@@ -264,7 +260,7 @@ def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -
 def namespaces(source: Source) -> list[str]:
     """Those with a session, a setting or a prompt. It hops through the indexes, one step for each."""
     found: set[str] = set()
-    for table, where in (("sessions", "TRUE"), ("records", f"log = 0 AND kind <> '{changes.COUNTER}'")):
+    for table, where in (("sessions", "TRUE"), ("records", f"log = 0 AND kind <> '{records.CHANGES}'")):
         rows = source.query(
             f"WITH RECURSIVE hops(name) AS (SELECT min(namespace) FROM {table} WHERE {where} UNION ALL"
             f" SELECT (SELECT min(namespace) FROM {table} WHERE {where} AND namespace > name) FROM hops"
@@ -290,15 +286,16 @@ def page(
     **equal_to: str | int | None,
 ) -> list[SessionInfo]:
     """Sessions with content, newest first. `equal_to` filters on columns; None matches everything."""
+    codec.unlock(source)
     clauses: list[str] = ["namespace = ?", "listed = 1"]
     params: list[Any] = [codec.namespace]
     for column, value in equal_to.items():
         if value is not None:
             clauses.append(f"{column} = ?")
-            params.append(_value(value))
+            params.append(cells.stored(codec, 0, column, value))
     if equal_to.get("kind") is None:
         clauses.append(f"kind <> '{WORKFLOW_KIND}'")  # a run has no conversation to resume
-    for clause, values in details.conditions(folder, metadata):
+    for clause, values in details.conditions(codec, folder, metadata):
         clauses.append(clause)
         params += values
     time = "updated_at"
@@ -343,8 +340,13 @@ def time_of(microseconds: int) -> datetime:
 
 
 def _infos(source: Source, codec: Codec, rows: list[Row]) -> list[SessionInfo]:
+    if rows:
+        codec.unlock(source, max(row[0] for row in rows))
     found = details.read(source, codec, [row[0] for row in rows if row[1]])
-    return [_info(row[:-5], {**found.get(row[0], {}), "status": _status(source, codec, row)}) for row in rows]
+    return [
+        _info(codec, row[:-5], {**found.get(row[0], {}), "status": _status(source, codec, row)})
+        for row in rows
+    ]
 
 
 def _status(source: Source, codec: Codec, row: Row) -> TurnStatus:
@@ -362,10 +364,24 @@ def _status(source: Source, codec: Codec, row: Row) -> TurnStatus:
     return shown_status(stored, is_held=bool(is_held), has_inputs=bool(inputs))
 
 
-def _info(row: Row, more: dict[str, Any]) -> SessionInfo:
+def revealed(codec: Codec, log: int, column: str, cell: str) -> str:
+    try:
+        return cells.text(codec, log, column, cell)
+    except Damaged as error:  # one altered title must not take the whole list with it
+        import logging
+
+        logging.getLogger("turnkeep").warning("a session's %s is left out: %s", column, error)
+        return ""
+
+
+def _info(codec: Codec, row: Row, more: dict[str, Any]) -> SessionInfo:
     log, _, *texts, created_at, sorted_at, updated_at, pinned, archived_at, deleted_at = row
     id, title, title_source, directory, kind, parent, forked_from, *labels = map(from_column, texts)
-    source, channel, workspace, trace = labels
+    source, *labels = labels
+    if codec.encrypts:
+        hidden = zip(HIDDEN, (title, directory, *labels), strict=True)
+        title, directory, *labels = (revealed(codec, log, column, cell) for column, cell in hidden)
+    channel, workspace, trace = labels
     return SessionInfo(
         id=id,
         title=title or None,

@@ -18,8 +18,10 @@ from turnkeep.model.entries import Boundary, Entry, Note
 from turnkeep.model.errors import InvalidInput, LimitExceeded, StorageError
 from turnkeep.model.limits import MAX_DECOMPRESSED_BYTES, MAX_MESSAGE_BYTES
 from turnkeep.model.messages import File, Message, Reasoning, Text, ToolCall, ToolResult
+from turnkeep.storage.database import Database, Source, Transaction
 
 T = TypeVar("T")
+Place = str | int | bytes
 
 _VERSION, _COMPRESSED, _ESCAPED = 0x10, 0x01, 0x02
 _TEXT, _INTEGER, _PAIRS, _TEXT_BLOB, _BYTES_BLOB = range(1, 6)
@@ -72,6 +74,8 @@ class Filter(Protocol):
 class Codec:
     """All content passes through its namespace's codec on its way to a row. This one has no keys."""
 
+    encrypts = False
+
     def __init__(self, namespace: str, filter: Filter | None = None) -> None:
         self.namespace, self.filter = namespace, filter
 
@@ -82,12 +86,61 @@ class Codec:
     def filtered(self, value: T) -> T:
         return self.filter.stored(value) if self.filter else value
 
-    def encrypt(self, framed: bytes, log: int, *place: str | int | bytes) -> bytes:
-        """What to store at that place among the log's rows."""
+    def on(self, db: Database) -> "Codec":
+        """For another store that has the same data keys."""
+        return Codec(self.namespace)
+
+    def unlock(self, source: Source, log: int = 0) -> None:
+        """Have the key that this log needs at hand, or raise "wrong_key"."""
+
+    def claim(self, tx: Transaction, log: int = 0) -> None:
+        """Before the first row of a new log, and before each of the namespace's own."""
+
+    def encrypt(self, framed: bytes, log: int, *place: Place, findable: bool = False) -> bytes:
+        """What to store at that place among the log's rows. If `findable`, it starts with `sought`."""
         return framed
 
-    def decrypt(self, data: bytes, log: int, *place: str | int | bytes) -> bytes:
+    def decrypt(self, data: bytes, log: int, *place: Place) -> bytes:
         return data
+
+    def sought(self, framed: bytes) -> bytes:
+        return framed
+
+    def title(self, text: str, log: int) -> str:
+        return to_column(text)
+
+    def title_from(self, column: str, log: int) -> str:
+        return from_column(column)
+
+    def sought_title(self, text: str) -> str:
+        return to_column(text)
+
+    def label(self, text: str) -> str:
+        """Text that the database compares, so that equal texts are stored alike."""
+        return to_column(text)
+
+    def label_from(self, column: str) -> str:
+        return from_column(column)
+
+    def name(self, text: str) -> str:
+        """A word of ours, which stays visible, and perhaps a colon and a label."""
+        return to_column(text)
+
+    def name_from(self, column: str) -> str:
+        return from_column(column)
+
+    def blob_name(self, digest: bytes) -> bytes:
+        return digest
+
+    def digest_from(self, name: bytes) -> bytes:
+        return name
+
+    def index_keys(self, keys: set[str]) -> set[str]:
+        return keys
+
+    def index_prefix(self, prefix: str) -> str | None:
+        """What the keys of all words with this prefix start with. None if the index cannot help."""
+        return prefix
 
 
 _encode = Encoder().encode

@@ -21,6 +21,13 @@ class Conflict(Exception):
     """A `require` found no row. The transaction is rolled back; callers turn this into a public error."""
 
 
+class NotYet(Exception):
+    """The transaction is rolled back, and runs again once `prepare` has been called outside it."""
+
+    def __init__(self, prepare: Callable[[], None]) -> None:
+        self.prepare = prepare
+
+
 class Settings(NamedTuple):
     durability: Durability = "full"
     read_only: bool = False
@@ -142,7 +149,12 @@ class Database(Source, ABC):
             if faults.active:
                 faults.check(f"db.{name}.begin", self.label)
                 work = with_faults(work, f"db.{name}", self.label)
-            return self._transact(work, durable and self.settings.durability == "full")
+            while True:
+                try:
+                    return self._transact(work, durable and self.settings.durability == "full")
+                except NotYet as pause:
+                    prepare = pause.prepare
+                prepare()
         except OSError as error:
             raise from_os_error(error, self.label) from error
 

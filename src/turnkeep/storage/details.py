@@ -6,11 +6,11 @@ It is kept in records, because every append rewrites the session's own row.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from turnkeep.storage.codec import Codec, Damaged, from_column, pack, to_column
+from turnkeep.storage.codec import Codec, Damaged, pack
 from turnkeep.storage.database import Source, Transaction, batched, placeholders
-from turnkeep.storage.records import Records, StoredRecord
+from turnkeep.storage.records import FOLDER, METADATA, Records, StoredRecord
 
-SUMMARY, FOLDER, METADATA = "summary", "folder", "metadata"
+SUMMARY = "summary"
 _HAS = (
     "has_details = 1 AND EXISTS (SELECT 1 FROM records WHERE records.log = sessions.log"
     " AND records.namespace = sessions.namespace AND records.kind = ? AND {})"
@@ -54,7 +54,8 @@ def read(source: Source, codec: Codec, logs: Sequence[int]) -> dict[int, dict[st
         )
         for log, kind, key, data in rows:
             try:
-                value = StoredRecord(log, kind, key, 0, data).value(codec, object)
+                record = StoredRecord(log, kind, key, 0, data)
+                value, key = record.value(codec, object), record.address(codec)[1]
             except Damaged as error:  # one record must not take the whole list with it
                 import logging
 
@@ -65,18 +66,27 @@ def read(source: Source, codec: Codec, logs: Sequence[int]) -> dict[int, dict[st
             elif kind == FOLDER:
                 found[log]["folders"].append(value)
             else:
-                found[log]["metadata"][from_column(key)] = value
+                found[log]["metadata"][key] = value
+    for fields in found.values() if codec.encrypts else ():
+        fields["metadata"] = dict(sorted(fields["metadata"].items()))
     return found
 
 
-def conditions(folder: str | None, metadata: Mapping[str, Any] | None) -> Iterator[tuple[str, list[Any]]]:
+def conditions(
+    codec: Codec, folder: str | None, metadata: Mapping[str, Any] | None
+) -> Iterator[tuple[str, list[Any]]]:
     """Clauses on the sessions table, each with its parameters."""
+
+    def holding(value: Any) -> tuple[str, bytes]:
+        start = codec.sought(pack(value))
+        return f"substr(data, 1, {len(start)}) = ?" if codec.encrypts else "data = ?", start
+
     if folder is not None:
-        has_folder = _HAS.format("data = ?")
-        yield f"(directory = ? OR {has_folder})", [to_column(folder), FOLDER, pack(folder)]
+        clause, data = holding(folder)
+        yield f"(directory = ? OR {_HAS.format(clause)})", [codec.label(folder), FOLDER, data]
     for key, value in (metadata or {}).items():
         if value is None:
-            yield f"NOT ({_HAS.format('key = ?')})", [METADATA, to_column(key)]
+            yield f"NOT ({_HAS.format('key = ?')})", [METADATA, codec.label(key)]
         else:
-            data = pack(_sorted(value))
-            yield _HAS.format("key = ? AND data = ?"), [METADATA, to_column(key), data]
+            clause, data = holding(_sorted(value))
+            yield _HAS.format(f"key = ? AND {clause}"), [METADATA, codec.label(key), data]

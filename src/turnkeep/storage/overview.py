@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from turnkeep.storage.catalog import WORKFLOW_KIND
-from turnkeep.storage.codec import from_column, to_column
+from turnkeep.storage.codec import Codec, from_column, to_column
 from turnkeep.storage.database import Source, batched, placeholders
 
 
@@ -12,15 +12,16 @@ class Project(NamedTuple):
     sessions: int
 
 
-def projects(source: Source, namespace: str) -> list[Project]:
+def projects(source: Source, codec: Codec) -> list[Project]:
     """Each directory with content, last written first. It counts the sessions that a list shows unasked."""
     sql = (
         "SELECT directory, count(*) FILTER (WHERE parent_id = '' AND archived_at = 0 AND deleted_at = 0)"
         " FROM sessions WHERE namespace = ? AND listed = 1 AND kind <> ?"
         " GROUP BY directory ORDER BY max(updated_at) DESC, directory"
     )
-    rows = source.query(sql, namespace, WORKFLOW_KIND)
-    return [Project(from_column(directory), int(count)) for directory, count in rows]
+    codec.unlock(source)
+    rows = source.query(sql, codec.namespace, WORKFLOW_KIND)
+    return [Project(codec.label_from(directory), int(count)) for directory, count in rows]
 
 
 def forks(source: Source, namespace: str) -> dict[str, list[int]]:

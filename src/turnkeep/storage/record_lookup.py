@@ -16,24 +16,28 @@ _OF_SESSION = (
 
 
 class SessionRecords:
-    """A session that is missing or in the trash has none."""
+    """A session that is missing or in the trash has none. Only for kinds whose keys are sorted."""
 
     def __init__(self, source: Source, codec: Codec, id: str, kind: str) -> None:
         self._source, self._codec = source, codec
-        self._owner = (codec.namespace, to_column(id), codec.namespace, to_column(kind))
+        self._id, self._kind = to_column(id), kind
+
+    def _owner(self) -> tuple[str, ...]:
+        self._codec.unlock(self._source)
+        return self._codec.namespace, self._id, self._codec.namespace, self._codec.name(self._kind)
 
     def with_keys(self, keys: Sequence[str]) -> dict[str, Any]:
         found = {}
         for some in batched([to_column(key) for key in keys]):
             sql = f"{_OF_SESSION} AND key IN ({placeholders(some)})"
-            found.update(_decoded(self._codec, self._source.query(sql, *self._owner, *some)))
+            found.update(_decoded(self._codec, self._source.query(sql, *self._owner(), *some)))
         return found
 
     def with_prefix(self, prefix: str, before: str | None, last: int | None) -> dict[str, Any]:
         end = prefix + "\U0010ffff"
         rows = self._source.query(
             f"{_OF_SESSION} AND key >= ? AND key < ? ORDER BY key DESC LIMIT ?",
-            *(*self._owner, prefix, end if before is None else min(before, end)),
+            *(*self._owner(), prefix, end if before is None else min(before, end)),
             MAX_NUMBER if last is None else min(last, MAX_NUMBER),
         )
         return _decoded(self._codec, rows[::-1])
@@ -41,6 +45,7 @@ class SessionRecords:
 
 def of_every_session(source: Source, codec: Codec, kind: str, key: str, parent: str | None) -> dict[str, Any]:
     """One record's value by session id, the last written session first. `parent` keeps to its subagents."""
+    codec.unlock(source)
     only, params = (
         ("", []) if parent is None else ("AND parent_id = ? AND parent_id <> ''", [to_column(parent)])
     )
@@ -49,7 +54,7 @@ def of_every_session(source: Source, codec: Codec, kind: str, key: str, parent: 
         " WHERE sessions.namespace = ? AND sessions.deleted_at = 0 AND records.log = sessions.log"
         f" AND records.namespace = ? AND records.kind = ? AND records.key = ? {only}"
         " ORDER BY sessions.updated_at + 0 DESC, sessions.log DESC",
-        *(codec.namespace, codec.namespace, to_column(kind), to_column(key), *params),
+        *(codec.namespace, codec.namespace, codec.name(kind), to_column(key), *params),
     )
     return _decoded(codec, rows)
 

@@ -11,8 +11,9 @@ from zlib import crc32
 
 import msgspec
 
-from turnkeep.storage.catalog import MOST_MISSING, WORKFLOW_KIND
-from turnkeep.storage.codec import Damaged, to_column
+from turnkeep.storage import cells
+from turnkeep.storage.catalog import MOST_MISSING, WORKFLOW_KIND, revealed
+from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Database, Source, Transaction, batched, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
 from turnkeep.storage.maintenance.lineage import lock_session
@@ -111,7 +112,7 @@ def positions(db: Database, source: Source, log: int) -> list[int]:
 
 def candidates(
     db: Database,
-    namespace: str,
+    codec: Codec,
     condition: Condition,
     page_size: int,
     written_since: int | None,
@@ -119,21 +120,21 @@ def candidates(
 ) -> Iterator[list[int]]:
     """Pages of positions, highest first. `equal_to` keeps to what sessions with those columns read."""
     key, clause = db.index.order, db.index.matches
-    params: list[str | int] = [_expression(condition, *db.index.syntax)]
+    params: list[str | int] = [_expression(_as_stored(codec, condition), *db.index.syntax)]
     if columns := {column: value for column, value in equal_to.items() if value is not None}:
         clause += (
             f" AND ({key} >> {NUMBER_BITS}) IN (WITH RECURSIVE line(log) AS (SELECT log FROM sessions"
             f" WHERE namespace = ?{''.join(f' AND {column} = ?' for column in columns)}"
             " UNION SELECT parent FROM logs JOIN line ON logs.log = line.log) SELECT log FROM line)"
         )
-        params += [namespace, *map(to_column, columns.values())]
+        params += [codec.namespace, *(cells.stored(codec, 0, *pair) for pair in columns.items())]
     if written_since is not None:
         recent = "FROM sessions WHERE namespace = ? AND updated_at >= ?"
         clause += (  # "+ 0" keeps the planner from walking all sessions for the lowest log
             f" AND {key} >= (SELECT min(log + 0) {recent}) * {2**NUMBER_BITS}"
             f" AND ({key} >> {NUMBER_BITS}) IN (SELECT log {recent})"
         )
-        params += [namespace, written_since] * 2
+        params += [codec.namespace, written_since] * 2
     sql = f"SELECT {key} FROM search_index WHERE {clause} AND {key} < ? ORDER BY {key} DESC LIMIT ?"
     below = 2**63 - 1
     while page := [at for (at,) in db.query(sql, *params, below, page_size)]:
@@ -178,14 +179,33 @@ def time_of_nth_newest(source: Source, namespace: str, count: int) -> int | None
     return next((at for (at,) in source.query(sql, namespace, count) if type(at) is int), None)
 
 
-def titled(source: Source, namespace: str, word: str) -> list[int]:
+def titled(source: Source, codec: Codec, word: str) -> list[int]:
     """The sessions whose title may hold this folded word. One taken from the first prompt does not count."""
-    sql = (
-        "SELECT log FROM sessions WHERE namespace = ? AND title_source IN ('user', 'generated')"
+    where = (
+        "FROM sessions WHERE namespace = ? AND title_source IN ('user', 'generated')"
         f" AND listed = 1 AND deleted_at = 0 AND kind <> '{WORKFLOW_KIND}'"
-        " AND (lower(title) LIKE ? OR length(title) <> octet_length(title) OR substr(title, 1, 1) = ?)"
     )
-    return [log for (log,) in source.query(sql, namespace, f"%{word}%", "\x1b")]  # which marks an encoded one
+    if codec.encrypts:
+        rows = source.query(f"SELECT log, title {where}", codec.namespace)
+        titles = ((log, revealed(codec, log, "title", title)) for log, title in rows)
+        return [log for log, title in titles if word.lower() in title.lower() or not title.isascii()]
+    where += " AND (lower(title) LIKE ? OR length(title) <> octet_length(title) OR substr(title, 1, 1) = ?)"
+    rows = source.query(
+        f"SELECT log {where}", codec.namespace, f"%{word}%", "\x1b"
+    )  # which marks an encoded one
+    return [log for (log,) in rows]
+
+
+def _as_stored(codec: Codec, condition: Condition) -> Condition:
+    """A prefix that the index cannot serve is left to the check against the text."""
+
+    def stored(option: list[str]) -> list[str]:
+        starts = (codec.index_prefix(key[:-1]) for key in option if key.endswith("*"))
+        whole = codec.index_keys({key for key in option if not key.endswith("*")})
+        return [*sorted(whole), *(start + "*" for start in starts if start is not None)]
+
+    choices = [list(map(stored, choice)) for choice in condition]
+    return [choice for choice in choices if all(choice)]
 
 
 def _expression(condition: Condition, quoted: str, star: str, both: str, either: str) -> str:

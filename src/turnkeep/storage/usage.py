@@ -8,8 +8,9 @@ from msgspec.structs import astuple
 
 from turnkeep.model.messages import Usage
 from turnkeep.model.usage import UsageFact, UsageTotal
+from turnkeep.storage import cells
 from turnkeep.storage.catalog import time_of
-from turnkeep.storage.codec import from_column, to_column
+from turnkeep.storage.codec import Codec, to_column
 from turnkeep.storage.database import Row, Source, Transaction
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
@@ -70,7 +71,7 @@ GROUPS = {
 class Selection(NamedTuple):
     """Facts of a namespace. None matches everything."""
 
-    namespace: str
+    codec: Codec
     log: int | None = None
     key: str | None = None
     kind: str | None = None
@@ -80,28 +81,25 @@ class Selection(NamedTuple):
     until: datetime | None = None
     source: str | None = None
 
-    def where(self) -> tuple[str, list[Any]]:
+    def where(self, source: Source) -> tuple[str, list[Any]]:
+        self.codec.unlock(source)
         conditions: dict[str, Any] = {
             "sessions.log = ?": self.log,
-            "usage.key = ?": self.key,
+            "usage.key = ?": self.key and to_column(self.key),
             "usage.kind = ?": self.kind,
-            "usage.workspace = ?": self.workspace,
-            "usage.trace = ?": self.trace,
-            "sessions.source = ?": self.source,
+            "usage.workspace = ?": self.workspace and self.codec.label(self.workspace),
+            "usage.trace = ?": self.trace and self.codec.label(self.trace),
+            "sessions.source = ?": self.source and to_column(self.source),
             "started_at >= ?": self.since and _microseconds_of(self.since),
             "started_at < ?": self.until and _microseconds_of(self.until),
         }
-        given = {
-            clause: to_column(value) if isinstance(value, str) else value
-            for clause, value in conditions.items()
-            if value is not None
-        }
-        return " AND ".join(["WHERE sessions.namespace = ?", *given]), [self.namespace, *given.values()]
+        given = {clause: value for clause, value in conditions.items() if value is not None}
+        return " AND ".join(["WHERE sessions.namespace = ?", *given]), [self.codec.namespace, *given.values()]
 
 
-def put(tx: Transaction, log: int, facts: Iterable[UsageFact]) -> None:
+def put(tx: Transaction, codec: Codec, log: int, facts: Iterable[UsageFact]) -> None:
     """Store facts, each in place of one with the same key. Empty labels are taken from the session."""
-    tx.run_many(_PUT, [_row(log, fact) for fact in facts])
+    tx.run_many(_PUT, [_row(codec, log, fact) for fact in facts])
 
 
 def delete(tx: Transaction, log: int, key: str) -> None:
@@ -116,7 +114,7 @@ def counted(tokens: Usage | None) -> Usage:
     return Usage(*sound)
 
 
-def _row(log: int, fact: UsageFact) -> Row:
+def _row(codec: Codec, log: int, fact: UsageFact) -> Row:
     texts = (fact.key, fact.kind, fact.name, fact.provider, fact.status, fact.turn)
     times = (fact.duration, fact.time_to_first_token)
     return (
@@ -124,7 +122,7 @@ def _row(log: int, fact: UsageFact) -> Row:
         _microseconds_of(fact.started_at),
         *(None if seconds is None else round(seconds * 1e6) for seconds in times),
         *astuple(counted(fact.tokens))[: len(_TOKENS)],
-        *map(to_column, (fact.workspace, fact.trace)),
+        *map(codec.label, (fact.workspace, fact.trace)),
         log,
     )
 
@@ -139,14 +137,16 @@ def _microseconds_of(time: datetime) -> int:
 
 def facts(source: Source, selection: Selection) -> list[UsageFact]:
     """Oldest first."""
-    where, params = selection.where()
+    where, params = selection.where(source)
     rows = source.query(f"SELECT {_FACT} {_FROM} {where} ORDER BY started_at, usage.log, key", *params)
-    return [_fact(row) for row in rows]
+    return [_fact(selection.codec, row) for row in rows]
 
 
-def _fact(row: Row) -> UsageFact:
+def _fact(codec: Codec, row: Row) -> UsageFact:
     names = ("session_id", "key", *_LABELS, "kind", "name", "provider", "status", "turn")
-    texts: dict[str, Any] = dict(zip(names, map(from_column, row), strict=False))
+    texts: dict[str, Any] = {
+        name: cells.text(codec, 0, name, cell) for name, cell in zip(names, row, strict=False)
+    }
     started_at, duration, first_token, *tokens = row[len(names) :]
     return UsageFact(
         **texts,
@@ -158,21 +158,21 @@ def _fact(row: Row) -> UsageFact:
 
 
 def total(source: Source, selection: Selection) -> UsageTotal:
-    where, params = selection.where()
+    where, params = selection.where(source)
     return _total(source.query(f"SELECT {_SUMS} {_FROM} {where}", *params))
 
 
 def totals(source: Source, selection: Selection, by: str, zone: tzinfo | None) -> dict[str, UsageTotal]:
     """In the order in which each group first appears."""
     group, kind = GROUPS[by]
-    where, params = selection._replace(kind=kind or None).where()
+    where, params = selection._replace(kind=kind or None).where(source)
     sql = f"SELECT {group}, {_SUMS} {_FROM} {where} GROUP BY 1 ORDER BY min(started_at), 1"
     groups: dict[str, list[Row]] = {}
     for value, *sums in source.query(sql, *params):
         name = (
             time_of(value * _QUARTER).astimezone(zone).date().isoformat()
             if by == "day"
-            else from_column(value)
+            else cells.text(selection.codec, 0, by, value)
         )
         groups.setdefault(name, []).append(tuple(sums))
     return {name: _total(rows) for name, rows in groups.items()}

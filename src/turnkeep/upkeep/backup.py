@@ -7,13 +7,15 @@ from contextlib import closing, contextmanager, suppress
 from turnkeep.model.errors import InvalidInput, StorageError
 from turnkeep.model.reports import Checkup
 from turnkeep.storage import disk
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.copying.stores import copy_store
 from turnkeep.storage.database import Database, Settings
 from turnkeep.storage.target import MEMORY, Target, is_postgres, open_database, resolve_target
 from turnkeep.upkeep.doctor import SIDE_FILES, Doctor
 
 
-def backup(db: Database, namespace: str | None, path: Target) -> Checkup:
+def backup(db: Database, codec: Codec, namespace: str | None, path: Target) -> Checkup:
+    """Rows are moved unopened. Those whose key `codec` has are then checked too."""
     with new_file(path) as draft:
         if namespace is not None or not db.upkeep.copy_file(draft):
             with closing(open_database(draft, Settings(durability="process"))) as copy:
@@ -21,7 +23,7 @@ def backup(db: Database, namespace: str | None, path: Target) -> Checkup:
                     cause = f"session {refused.name!r} cannot be backed up: {refused.reason}"
                     raise StorageError(f"{cause}; run `turnkeep doctor`", code="corrupt")
         with closing(open_database(draft, Settings(read_only=True))) as copy:
-            checkup = Doctor(copy, None, thorough=False).check()
+            checkup = Doctor(copy, codec.on(copy), None, thorough=False).check()
         for problem in checkup.problems:
             if problem.check in ("integrity", "ledger"):
                 cause = f"the backup was not kept, since it cannot be read back ({problem.message})"

@@ -15,8 +15,10 @@ from turnkeep.model.reports import Checkup, Problem
 from turnkeep.search import indexing
 from turnkeep.storage import catalog, disk, search_index
 from turnkeep.storage.catalog import State
-from turnkeep.storage.codec import Codec
+from turnkeep.storage.codec import Codec, from_column
 from turnkeep.storage.database import Database, Source, Transaction
+from turnkeep.storage.encryption.keys import is_about_the_key
+from turnkeep.storage.encryption.opening import namespaces_with_keys
 from turnkeep.storage.log import rewriting
 from turnkeep.storage.maintenance import inspection
 from turnkeep.storage.maintenance.salvaging import DAMAGE_CODES
@@ -32,16 +34,17 @@ SIDE_FILES = ("", "-wal", "-shm", "-journal", "-leases")
 
 def is_damage(error: Exception) -> bool:
     """A garbled column can hold any type, so that whatever reads it may fail in any way."""
-    return error.code in DAMAGE_CODES if isinstance(error, StorageError) else True
+    return error.code in DAMAGE_CODES if isinstance(error, StorageError) else not is_about_the_key(error)
 
 
 class Doctor:
     """`namespace` limits it to one tenant's sessions; None takes in the whole database.
 
-    Unless it is `thorough`, it leaves out the dry resumes and the words of the index.
+    Unless it is `thorough`, it leaves out the dry resumes and the words of the index, and needs no key.
     """
 
-    def __init__(self, db: Database, namespace: str | None, *, thorough: bool = True) -> None:
+    def __init__(self, db: Database, codec: Codec, namespace: str | None, *, thorough: bool = True) -> None:
+        self._codec, self._locked = codec, set[str]()
         self._db, self._namespace, self._thorough = db, namespace, thorough
         self._path = db.file if namespace is None else None
         self._sessions = 0
@@ -67,7 +70,7 @@ class Doctor:
                 self._mend(checkup)
                 checkup = self.check()
         for namespace in self._namespaces:
-            indexing.catch_up(self._db, Codec(namespace))
+            indexing.catch_up(self._db, self._codec.of(namespace))
         return replace(checkup, repaired=[one for one in before.problems if one not in checkup.problems])
 
     def _mend(self, checkup: Checkup) -> None:
@@ -86,7 +89,7 @@ class Doctor:
 
     def _mend_log(self, log: int, tx: Transaction) -> None:
         if rewriting.begin(self._db, tx, log) and (row := inspection.log_row(tx, log)):
-            for _, fix in list(Examination(self._db, Codec(row.namespace), tx, row).faults()):
+            for _, fix in list(Examination(self._db, self._codec.of(row.namespace), tx, row).faults()):
                 if fix:
                     fix(tx)
 
@@ -99,6 +102,8 @@ class Doctor:
         yield from ledger
         if ledger:
             return  # the tables may not be what the checks below take them for
+        if self._codec.encrypts:
+            yield from _guarded("checksums", self._keys)
         if self._namespace is None:
             yield from _guarded("links", self._strays)
         yield from _guarded("checksums", self._own_records)
@@ -129,6 +134,23 @@ class Doctor:
             for name in db.upkeep.changed_definitions():
                 yield damage("ledger", f"the definition of {name} is missing or has been changed")
 
+    def _keys(self) -> Iterator[Fault]:
+        """A tenant whose key is not at hand is passed over, which must not keep the others from a check."""
+        names = namespaces_with_keys(self._db) if self._namespace is None else [self._namespace]
+        self._locked = set()
+        for name in names:
+            try:
+                self._codec.of(name).unlock(self._db)
+            except Exception as error:
+                if is_damage(error):
+                    yield damage("checksums", f"the data key of namespace {name!r}: {_cause(error)}")
+                    continue
+                self._locked.add(name)
+                if not is_about_the_key(error) or (self._thorough and len(self._locked) == len(names)):
+                    raise
+                self._sessions += inspection.session_count(self._db, name)
+                yield warning("checksums", f"namespace {from_column(name)!r} needs its key to be checked")
+
     def _strays(self) -> Iterator[Fault]:
         for table, count in inspection.stray_rows(self._db).items():
             yield damage("links", f"{count} rows of the table {table} belong to a log that is missing")
@@ -139,8 +161,9 @@ class Doctor:
     def _own_records(self) -> Iterator[Fault]:
         only = self._namespace
         for namespace in inspection.namespaces_with_records(self._db) if only is None else [only]:
-            for message in damaged_records(self._db, Codec(namespace), NAMESPACE_ITSELF):
-                yield damage("checksums", message)
+            if namespace not in self._locked:
+                for message in damaged_records(self._db, self._codec.of(namespace), NAMESPACE_ITSELF):
+                    yield damage("checksums", message)
 
     def _logs(self) -> Iterator[Fault]:
         before = self._checksum_of_index()
@@ -154,7 +177,7 @@ class Doctor:
             )
 
     def _checksum_of_index(self) -> int | None:
-        if not self._thorough or self._namespace is not None:
+        if not self._thorough or self._namespace is not None or self._locked:
             return None
         try:
             return self._db.upkeep.index_checksum()
@@ -170,9 +193,9 @@ class Doctor:
 
         def examine(source: Source) -> None:
             nonlocal examination, namespace
-            if row := inspection.log_row(source, log):
+            if (row := inspection.log_row(source, log)) and row.namespace not in self._locked:
                 namespace = row.namespace
-                examination = Examination(self._db, Codec(namespace), source, row)
+                examination = Examination(self._db, self._codec.of(namespace), source, row)
                 self._namespaces.add(namespace)
                 for fault in examination.faults():
                     faults.append(fault)
@@ -195,7 +218,7 @@ class Doctor:
             self._sessions += 1
             if self._thorough and not any(fault.problem.is_error for fault in faults):
                 yield from self._resumed(
-                    Scope(self._db, Codec(namespace)), examination.info.id, examination.state
+                    Scope(self._db, self._codec.of(namespace)), examination.info.id, examination.state
                 )
 
     @staticmethod

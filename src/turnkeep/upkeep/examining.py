@@ -42,7 +42,7 @@ def damaged_records(source: Source, codec: Codec, log: int) -> Iterator[str]:
         try:
             record.value(codec, object)
         except Damaged as error:
-            yield f"the record {record.key!r} of kind {record.kind!r} is damaged ({error.reason})"
+            yield f"{record.described(codec)} is damaged ({error.reason})"
 
 
 class Examination:
@@ -117,7 +117,7 @@ class Examination:
                 if isinstance(entry, Jump):
                     self._derived.jumps.add((number, entry.to, entry.reason))
                 elif mark := batch.mark_of(entry):
-                    self._derived.marks.add((number, mark))
+                    self._derived.marks.add((number, self._codec.name(mark)))
                 self._has_messages |= isinstance(entry, Message)
                 said = message_of(number, entry)
                 if said and said.audience != "model" and passages_of(said, {}):
@@ -128,7 +128,8 @@ class Examination:
             )
         if rows := streams.load(source, self._codec, row.log)[1]:
             yield self._damage("checksums", f"{rows} of the deltas of its unfinished reply are damaged")
-        for message in damaged_records(source, self._codec, row.log):
+        texts = inspection.damaged_texts(source, self._codec, row.log) if self._codec.encrypts else ()
+        for message in (*damaged_records(source, self._codec, row.log), *texts):
             yield self._damage("checksums", message)
 
     def _links(self, last: int) -> Iterator[Fault]:
@@ -138,7 +139,7 @@ class Examination:
             yield self._mendable("links", "its jumps and marks do not match its entries", fix)
         used = rewriting.blobs_used(source, self._codec, row.log) or set()
         if unclaimed := used - rewriting.blobs_claimed(source, self._codec, row.log):
-            claim = partial(inspection.claim_blobs, namespace=row.namespace, log=row.log, digests=unclaimed)
+            claim = partial(inspection.claim_blobs, codec=self._codec, log=row.log, digests=unclaimed)
             yield self._mendable("links", "it has no claim on some of its blobs", claim)
         if self.state and not is_stale and (columns := self._wrong_columns(self.state, last)):
             message = f"its {', '.join(columns)} must be {', '.join(map(str, columns.values()))}"
@@ -174,7 +175,9 @@ class Examination:
         up_to = inspection.indexed_up_to(self._source, row.namespace, row.log)
         last = min(up_to, max(self._searchable, default=0))
         return sum(
-            search_index.share_of_checksum(position(row.log, document.number), document.keys(row.namespace))
+            search_index.share_of_checksum(
+                position(row.log, document.number), self._codec.index_keys(document.keys(row.namespace))
+            )
             for span in indexing.steps(row.base, last)
             for document in documents(self._log, [span])
         )

@@ -31,8 +31,9 @@ class Plan:
     def __init__(self, scope: Scope, rules: PruneRules) -> None:
         check_rules(rules)
         self._db, self._codec, self._namespace = scope.db, scope.codec, scope.namespace
+        self._codec.unlock(self._db)
         self._now = self._db.now()
-        self._all = retention.standings(self._db, self._namespace)
+        self._all = retention.standings(self._db, self._codec)
         self._subagents: defaultdict[str, list[Standing]] = defaultdict(list)
         for session in self._all:
             self._subagents[session.parent_id].append(session)
@@ -125,7 +126,7 @@ class Plan:
         sessions = [
             Pruned(
                 id=from_column(session.id),
-                title=from_column(session.title) or None,
+                title=catalog.revealed(self._codec, session.log, "title", session.title) or None,
                 updated_at=catalog.time_of(session.updated_at),
                 reason=reason,
                 bytes=self._bytes(freed),
@@ -156,7 +157,7 @@ class Plan:
         for family in families:
             logs = sorted(member.log for member in family)
             if (
-                all(retention.locked_standing(tx, member.log) == member for member in family)
+                all(retention.locked_standing(tx, self._codec, member.log) == member for member in family)
                 and lineage.family(tx, self._namespace, from_column(family[0].id)) == logs
             ):
                 states = [state for log in logs if (state := catalog.state_of(tx, log))]

@@ -25,8 +25,8 @@ from turnkeep.storage.codec import (
     Damaged,
     Escaped,
     encode_entry,
-    from_column,
     resolve,
+    to_column,
 )
 from turnkeep.storage.database import Conflict, Source, Transaction
 from turnkeep.storage.log import batch, blobs, rewriting, streams
@@ -41,6 +41,7 @@ Step = Callable[[Transaction], None]
 def redact(scope: Scope, finders: Sequence[Finder], dry_run: bool) -> Redaction:
     if not finders:
         raise InvalidInput("there is nothing to redact; give the text, or secrets=True")
+    scope.codec.unlock(scope.db)
     report, dropped = Redaction(findings=[], left=[]), dict[str, list[int]]()
     notice = Notice.of(finders)
     if not dry_run:
@@ -172,12 +173,18 @@ class _Sweep:
             ):
                 continue
             yield from self._row(source, row)
-        for table, column, old in redacting.texts(source, self._log):
+        for table, column, old in redacting.texts(source, self._codec, self._log):
             self._place = column
             new = self._scrubber.text(old) if column == "title" else self._scrubber.name(old)
             if new is not old:
                 yield partial(
-                    redacting.replace_text, log=self._log, table=table, column=column, old=old, new=new
+                    redacting.replace_text,
+                    codec=self._codec,
+                    log=self._log,
+                    table=table,
+                    column=column,
+                    old=old,
+                    new=new,
                 )
 
     def _records(self, source: Source) -> Iterator[Step]:
@@ -186,7 +193,8 @@ class _Sweep:
                 continue
             self._place = record.kind
             try:
-                kind, key = from_column(record.kind), from_column(record.key)
+                kind, key = record.address(self._codec)
+                self._place = to_column(kind)
                 value = record.value(self._codec, object)
             except Damaged as error:
                 self._leave(f"it is damaged ({error.reason})")
@@ -232,12 +240,14 @@ class _Sweep:
                 self._old_blobs.update(set(item.digests) - set(new_blobs))
             yield partial(blobs.store, codec=self._codec, log=self._log, blobs=new_blobs)
             if (mark := batch.mark_of(new)) and mark != batch.mark_of(old):
-                yield partial(redacting.replace_mark, log=self._log, number=number, mark=mark)
+                yield partial(
+                    redacting.replace_mark, codec=self._codec, log=self._log, number=number, mark=mark
+                )
             if isinstance(old, Message) and isinstance(new, Message) and old.is_prompt:
                 # A title may end in the first half of the secret.
                 titles = title_from(old), title_from(new)
                 if titles[0] and titles[0] != titles[1]:
-                    yield partial(redacting.retitle, namespace=self._namespace, old=titles[0], new=titles[1])
+                    yield partial(redacting.retitle, codec=self._codec, old=titles[0], new=titles[1])
         if payloads:
             numbered = enumerate(row.payloads(self._codec), row.first)
             rewritten = [payloads.get(number, payload) for number, payload in numbered]

@@ -11,7 +11,7 @@ from turnkeep.model.entries import Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import StorageError
 from turnkeep.model.messages import Message, Text
 from turnkeep.model.reports import Checkup, Problem
-from turnkeep.storage import search_index
+from turnkeep.storage import cells, search_index
 from turnkeep.storage.codec import (
     NOTICE,
     Codec,
@@ -20,8 +20,10 @@ from turnkeep.storage.codec import (
     from_column,
     resolve,
     to_column,
+    unframe,
 )
 from turnkeep.storage.database import Database, Settings, Transaction
+from turnkeep.storage.encryption.opening import mark_encrypted
 from turnkeep.storage.log import blobs, streams
 from turnkeep.storage.log.batch import Batch
 from turnkeep.storage.log.reading import MAX_NUMBER
@@ -38,11 +40,11 @@ _MOST_LOST = 100_000
 _LATEST_TIME_US = 2**55
 
 
-def salvage(db: Database, path: Target) -> Checkup:
+def salvage(db: Database, codec: Codec, path: Target) -> Checkup:
     """The new store's checkup. What was lost is among its problems, as warnings of the check "salvage"."""
     with new_file(path) as draft, closing(open_database(draft, Settings(durability="process"))) as new:
-        losses = _Salvage(Wreck(db, new), new).run()
-        checkup = Doctor(new, None).repair()
+        losses = _Salvage(Wreck(db, new), new, codec := codec.on(new)).run()
+        checkup = Doctor(new, codec, None).repair()
         if not checkup.sessions and any(loss.session_id is None for loss in losses):
             raise StorageError(
                 f"{db.label}: no session can be read from it; restore a backup, or try the `.recover` command"
@@ -53,8 +55,9 @@ def salvage(db: Database, path: Target) -> Checkup:
 
 
 class _Salvage:
-    def __init__(self, wreck: Wreck, new: Database) -> None:
-        self._wreck, self._new = wreck, new
+    def __init__(self, wreck: Wreck, new: Database, codec: Codec) -> None:
+        self._wreck, self._new, self._codec = wreck, new, codec
+        self._unlocked: set[str] = set()
         self._logs, self._sessions = wreck.by_log("logs"), wreck.by_log("sessions")
         self._shared: dict[int, int] = {}  # how many of a log's entries its forks need
         for fields in self._logs.values():
@@ -64,6 +67,8 @@ class _Salvage:
         self._id: str | None = None
 
     def run(self) -> list[Problem]:
+        if self._codec.encrypts:
+            self._keys()
         for log in sorted({*self._logs, *self._sessions, *self._wreck.logs_with_entries()}):
             self._new.write("salvage", partial(self._log, log))
         self._id = None
@@ -73,13 +78,40 @@ class _Salvage:
             self._lost(f"some of the table {table} could not be read")
         return self._losses
 
+    def _keys(self) -> None:
+        """Raises "wrong_key" rather than count as lost what it cannot open."""
+        sound = []
+        for fields in self._wreck.data_keys():
+            with suppress(Damaged):
+                unframe(fields["wrapped"])
+                sound.append(fields)
+
+        def work(tx: Transaction) -> None:
+            mark_encrypted(tx)
+            for fields in sound:
+                salvaging.insert(tx, "data_keys", fields)
+
+        self._new.write("salvage", work)
+        for fields in sound:
+            self._codec.of(fields["namespace"]).unlock(self._new)
+            self._unlocked.add(fields["namespace"])
+
+    def _has_no_key(self, namespace: str) -> bool:
+        return self._codec.encrypts and namespace not in self._unlocked
+
     def _lost(self, message: str) -> None:
         self._losses.append(Problem(check="salvage", message=message, session_id=self._id, is_error=False))
 
     def _log(self, log: int, tx: Transaction) -> None:
         session, row = self._sessions.get(log), self._logs.get(log)
         namespace = (session or row or {"namespace": ""})["namespace"]
-        found = dict(self._entries(log, Codec(namespace), session["head"] if session else None))
+        if self._has_no_key(namespace) and row:  # perhaps only that column is garbled
+            namespace = row["namespace"]
+        if self._has_no_key(namespace):
+            self._id = None
+            self._lost(f"log {log} is lost with the data key of namespace {namespace!r}")
+            return
+        found = dict(self._entries(log, self._codec.of(namespace), session["head"] if session else None))
         # With no session, it is either one that was pruned and that forks need, or one whose row is lost.
         is_pruned = log in self._shared and "sessions" not in self._wreck.unreadable
         if session is None and not found and log not in self._shared:
@@ -92,7 +124,9 @@ class _Salvage:
         fields = {"log": log, "uid": row["uid"] if row else os.urandom(16), "namespace": namespace}
         salvaging.insert(tx, "logs", fields | {"parent": parent, "base": base})
         self._written[log] = {"namespace": namespace, "base": base, "last": last, "parent": parent}
-        Batch(base, self._with_gaps_filled(log, found, base + 1, last)).insert(tx, Codec(namespace), log)
+        Batch(base, self._with_gaps_filled(log, found, base + 1, last)).insert(
+            tx, self._codec.of(namespace), log
+        )
         if self._id is not None:
             self._session(
                 tx, log, session, {"namespace": namespace, "base": base, "head": last, "sealed": base}
@@ -160,6 +194,7 @@ class _Salvage:
         fields: Fields = {
             name: _sound(value, log, "") if isinstance(value, str) else value for name, value in old.items()
         }
+        fields |= self._readable(log, known["namespace"], fields)
         for name in ("created_at", "updated_at"):
             fields[name] = fields[name] if 0 < fields[name] < _LATEST_TIME_US else now_ms() * 1000
         # The doctor works these two out afterwards.
@@ -167,21 +202,32 @@ class _Salvage:
         fields |= {"token": 0, "holder": "", "expires_at": 0}
         while not salvaging.insert(tx, "sessions", fields):
             fields["id"] += "+"
-        draft, damaged = streams.load(self._wreck, codec := Codec(known["namespace"]), log)
+        draft, damaged = streams.load(self._wreck, codec := self._codec.of(known["namespace"]), log)
         if damaged:
             self._lost("some of its unfinished reply is lost")
         if draft.message().parts:
             streams.add(tx, codec, log, 0, draft.deltas())
         self._records(log, known["namespace"], tx)
         for fact in self._wreck.owned("usage", log):
-            salvaging.insert(tx, "usage", fact | {"log": log})
+            salvaging.insert(tx, "usage", fact | self._readable(log, known["namespace"], fact) | {"log": log})
+
+    def _readable(self, log: int, namespace: str, fields: Fields) -> Fields:
+        """Blanks for the columns that do not decrypt."""
+        blanks = {}
+        for column in filter(fields.get, cells.HIDDEN):
+            try:
+                cells.text(self._codec.of(namespace), log, column, fields[column])
+            except Damaged:
+                self._lost(f"its {column} is lost")
+                blanks[column] = ""
+        return blanks
 
     def _records(self, log: int, namespace: str | None, tx: Transaction) -> None:
         for record in self._wreck.owned("records", log):
             record |= {"log": log, "namespace": record["namespace"] if namespace is None else namespace}
             try:
                 StoredRecord(*map(record.__getitem__, StoredRecord._fields)).value(
-                    Codec(record["namespace"]), object
+                    self._codec.of(record["namespace"]), object
                 )
             except Damaged:
                 self._lost(f"the record {record['key']!r} of kind {record['kind']!r} is lost")

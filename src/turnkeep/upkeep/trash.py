@@ -13,6 +13,8 @@ from turnkeep.storage.maintenance import lineage, removal
 
 
 def delete(scope: Scope, id: str, permanently: bool) -> None:
+    scope.codec.unlock(scope.db)
+
     def work(tx: Transaction) -> None:
         states = _idle_family(scope, tx, id)
         if permanently:
@@ -36,6 +38,7 @@ def restore(scope: Scope, id: str) -> None:
 
 def _found(scope: Scope, source: Source, id: str) -> State:
     state = catalog.find(source, scope.namespace, checked_id(id, "a session id"))
+    scope.codec.unlock(source, state.log if state else 0)
     if state is None:
         raise SessionNotFound(
             f"there is no session {id!r}; list the sessions, with deleted=True for the trash"

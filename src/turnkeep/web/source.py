@@ -4,7 +4,7 @@ import threading
 
 import turnkeep
 from turnkeep import StorageError, Store
-from turnkeep.inspection import Target, is_absent
+from turnkeep.inspection import Target, is_absent, key_from_environment
 
 
 class StoreSource:
@@ -27,7 +27,9 @@ class StoreSource:
 
     def _open(self) -> Store | None:
         try:
-            return turnkeep.open(self._target, namespace=self._namespace, read_only=True)
+            return turnkeep.open(
+                self._target, namespace=self._namespace, read_only=True, key=key_from_environment()
+            )
         except StorageError as error:
             if is_absent(error):
                 return None

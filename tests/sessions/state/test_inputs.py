@@ -127,7 +127,8 @@ def test_a_damaged_input_is_reported_and_spares_the_others(store, session):
     session.inputs.admit("one", "a")
     session.inputs.admit("two", "b")
     session.close()
-    store._db.write("test", lambda tx: tx.run("UPDATE records SET data = ? WHERE key = 'a'", b"garbage"))
+    key = store._scope.codec.label("a")
+    store._db.write("test", lambda tx: tx.run("UPDATE records SET data = ? WHERE key = ?", b"garbage", key))
     recovery = store.resume("s").recovery
     assert ids(recovery.pending_inputs) == ["b"]
     assert "'a'" in recovery.damaged[0].reason

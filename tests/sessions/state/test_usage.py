@@ -121,7 +121,7 @@ def test_days_are_those_of_the_zone_asked_for(store, session):
         UsageFact(key=str(n), kind="request", name="m", started_at=evening + n * timedelta(minutes=10))
         for n in range(3)
     ]
-    store._db.write("import", lambda tx: usage.put(tx, session._view.state.log, facts))
+    store._db.write("import", lambda tx: usage.put(tx, session._view.codec, session._view.state.log, facts))
     nepal = timezone(timedelta(hours=5, minutes=45))
     for zone, expected in ((UTC, {"2026-03-01": 3}), (nepal, {"2026-03-01": 1, "2026-03-02": 2})):
         assert {

@@ -11,6 +11,7 @@ from tests.support.children import run_python
 from tests.support.stored import decoded
 from tests.support.turns import ask_for_tools, say, texts, turn
 from turnkeep import File, Message, Text, TurnkeepError
+from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Settings
 from turnkeep.storage.migrate import LEDGER
 from turnkeep.storage.target import connect
@@ -102,7 +103,7 @@ def test_a_wrong_word_in_the_index_is_found_and_mended():
         ("UPDATE entries SET data = 'x' WHERE position = (SELECT max(position) FROM entries)", "damaged"),
         ("DELETE FROM entries WHERE position = (SELECT min(position) FROM entries)", "entries 1 to"),
         ("UPDATE blobs SET data = 'x'", "blob"),
-        ("UPDATE records SET data = 'x' WHERE key = 'q'", "record 'q'"),
+        ("UPDATE records SET data = 'x' WHERE kind = 'input'", "record 'q'"),
         ("DELETE FROM sessions WHERE id <> 's'", "session is missing"),
         ("DELETE FROM logs WHERE parent IS NULL", "log that is missing"),
     ],
@@ -195,7 +196,7 @@ def test_a_flipped_byte_on_any_page_that_changes_a_read_is_named_and_can_be_mend
         path = flipped(sound, tmp_path / str(number), rng.choice(used), rng)
         is_harmless = outcomes(sound, path, caplog) == {"right"}
         with closing(connect(path, Settings(read_only=True))) as db:
-            checkup = Doctor(db, None).check()
+            checkup = Doctor(db, Codec(""), None).check()
             assert is_harmless or not checkup.ok, name
             named += not checkup.ok
             if needs_salvage := any(problem.remedy == "salvage" for problem in checkup.problems):

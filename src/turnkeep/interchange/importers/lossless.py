@@ -106,7 +106,7 @@ def _save(scope: Scope, rest: _Rest, tx: Transaction, log: int) -> None:
     for record in rest.records:
         if record.kind != UNDER_WAY:  # or the next resume would write to the files that the export names
             Records(scope.codec, log, record.kind, object).put(tx, record.key, record.value, record.rank)
-    usage.put(tx, log, rest.facts)
+    usage.put(tx, scope.codec, log, rest.facts)
 
 
 def _columns(given: Json, renamed: dict[str, str]) -> Json:

@@ -24,15 +24,17 @@ def identity(source: Source) -> int:
 
 
 class CopyHistory:
-    def __init__(self, source: Source, target: Source, origin: int, namespace: str, key: str) -> None:
+    def __init__(
+        self, source: Source, target: Source, origin: int, codecs: tuple[Codec, Codec], key: str
+    ) -> None:
         self._source, self._target, self._origin, self._key = source, target, origin, key
-        self._records = Records(Codec(namespace), NAMESPACE_ITSELF, RECEIVED, _Received)
+        self._here, self._there = (Records(codec, NAMESPACE_ITSELF, RECEIVED, _Received) for codec in codecs)
 
     def changed(self, in_source: bytes, in_target: bytes) -> Changed:
         """Compare two digests. With no common past on record, both count as changed."""
         if in_source == in_target:
             return "neither"
-        there, here = self._received(self._target), self._received(self._source)
+        there, here = self._received(self._there, self._target), self._received(self._here, self._source)
         # What came from a third store is not this source's to replace.
         if there == _Received(in_target, self._origin):
             return "source"
@@ -43,11 +45,11 @@ class CopyHistory:
         # The source is as it came. That says nothing of the target, unless it came from there.
         return "target" if here and here == _Received(in_source, identity(self._target)) else "both"
 
-    def _received(self, store: Source) -> _Received | None:
+    def _received(self, records: Records[_Received], store: Source) -> _Received | None:
         try:
-            return self._records.get(store, self._key)
+            return records.get(store, self._key)
         except Damaged:
             return None  # which can only lead to a reported conflict
 
     def note(self, tx: Transaction, digest: bytes) -> None:
-        self._records.put(tx, self._key, _Received(digest, self._origin))
+        self._there.put(tx, self._key, _Received(digest, self._origin))

@@ -39,14 +39,26 @@ class Refused(Exception):
 class LogCopier:
     """Give it logs in the order of their ids, which puts each before its forks."""
 
-    def __init__(self, source: Source, origin: int, target: Database, columns: Columns) -> None:
+    def __init__(
+        self,
+        source: Source,
+        origin: int,
+        target: Database,
+        columns: Columns,
+        codecs: tuple[Codec, Codec],
+        verbatim: bool,
+    ) -> None:
+        self._codecs, self._verbatim = codecs, verbatim
+        self._old, self._new = codecs  # of the log in hand, in the source and in the target
         self._source, self._origin, self._target, self._columns = source, origin, target, columns
         self._logs: dict[bytes, int] = dict(target.query("SELECT uid, log FROM logs"))
         self._left_out: set[tuple[str, str | None]] = set()
 
     def copy(self, original: Original) -> Outcome:
+        self._old, self._new = (codec.of(original.namespace) for codec in self._codecs)
+        self._old.unlock(self._source, original.log)
         history = CopyHistory(
-            self._source, self._target, self._origin, original.namespace, original.uid.hex()
+            self._source, self._target, self._origin, (self._old, self._new), original.uid.hex()
         )
         if (log := self._logs.get(original.uid)) is not None:
             return self._bring_up_to_date(original, log, history)
@@ -57,8 +69,8 @@ class LogCopier:
             raise
         return "copied"
 
-    def _tables(self, original: Original, log: int) -> list[Rows]:
-        return [Rows(table, self._columns[table], log, original.namespace) for table in LOG_TABLES]
+    def _tables(self, codec: Codec, log: int) -> list[Rows]:
+        return [Rows(table, self._columns[table], log, codec) for table in LOG_TABLES]
 
     def _add(self, tx: Transaction, original: Original, history: CopyHistory) -> int:
         self._check_id_is_free(tx, original)
@@ -72,9 +84,12 @@ class LogCopier:
             ):
                 raise Refused("the target lacks the history that it was forked from")
         names = self._columns["logs"]
-        [[row]] = Rows("logs", names, original.log, original.namespace).pages(self._source)
+        [[row]] = Rows("logs", names, original.log, self._old).pages(self._source)
+        if self._verbatim:  # what is encrypted is bound to its log's number
+            names, row = [*names, "log"], (*row, original.log)
         sql = f"INSERT INTO logs (parent, {', '.join(names)}) VALUES (?, {placeholders(names)}) RETURNING log"
         [(log,)] = tx.query(sql, parent, *row)
+        self._new.claim(tx, log)
         self._fill(tx, original, log, history)
         return int(log)
 
@@ -86,9 +101,9 @@ class LogCopier:
     def _bring_up_to_date(self, original: Original, log: int, history: CopyHistory) -> Outcome:
         if original.id is None and catalog.state_of(self._target, log):
             return "newer_in_target"  # a copy never deletes a session
-        copies = self._tables(original, log)
+        copies = self._tables(self._new, log)
         found = self._target.snapshot(lambda target: digest_of(target, copies))
-        changed = history.changed(digest_of(self._source, self._tables(original, original.log)), found)
+        changed = history.changed(digest_of(self._source, self._tables(self._old, original.log)), found)
         if changed in ("neither", "target"):
             return "unchanged" if changed == "neither" else "newer_in_target"
         if changed == "both":
@@ -102,8 +117,8 @@ class LogCopier:
                 raise Refused("it is being written in the target")
             if not self._goes_on_from(original, tx, log, state):
                 raise Refused("the target holds entries of it that the source does not")
-            kept = rewriting.blobs_claimed(self._source, Codec(original.namespace), original.log)
-            rewriting.release_blobs(tx, Codec(original.namespace), log, keep=kept)
+            kept = rewriting.blobs_claimed(self._source, self._old, original.log)
+            rewriting.release_blobs(tx, self._new, log, keep=kept)
             for rows in copies:
                 rows.delete(tx)
             self._check_id_is_free(tx, original)
@@ -124,38 +139,40 @@ class LogCopier:
 
     def _agree(self, source_log: int, tx: Transaction, log: int, number: int) -> bool:
         """Entries carry random ids and times, so logs that share one share all before it."""
-        entry = _payload(self._source, source_log, number)
-        return entry == _payload(tx, log, number)
+        entry = _payload(self._source, self._old, source_log, number)
+        return entry == _payload(tx, self._new, log, number)
 
     def _fill(self, tx: Transaction, original: Original, log: int, history: CopyHistory) -> None:
         namespace = original.namespace
-        for digest in sorted(rewriting.blobs_claimed(self._source, Codec(namespace), original.log)):
+        for digest in sorted(rewriting.blobs_claimed(self._source, self._old, original.log)):
             self._copy_blob(tx, namespace, digest)
-        originals = self._tables(original, original.log)
-        history.note(tx, transfer(self._source, originals, tx, log, self._target.label))
+        originals = self._tables(self._old, original.log)
+        copied = transfer(self._source, originals, tx, self._tables(self._new, log), self._target.label)
+        if not self._verbatim:
+            history.note(tx, copied)
         search_index.start_over(self._target, tx, namespace, log)
         if original.id is not None:
             changes.announce(tx, namespace)
 
     def _copy_blob(self, tx: Transaction, namespace: str, digest: bytes) -> None:
-        names, key = self._columns["blobs"], (namespace, digest)
-        where = "FROM blobs WHERE namespace = ? AND digest = ?"
-        if tx.query(f"SELECT 1 {where}", *key):
+        select = "SELECT data FROM blobs WHERE namespace = ? AND digest = ?"
+        key = namespace, self._new.blob_name(digest)
+        if tx.query(select.replace("data", "1"), *key):
             return
-        select = f"SELECT {', '.join(names)} {where}"
-        rows = self._source.query_payloads(select, *key)
-        sql = f"INSERT INTO blobs ({', '.join(names)}) VALUES ({placeholders(names)}) ON CONFLICT DO NOTHING"
-        tx.run_many(sql, rows)
+        found = self._source.query_payloads(select, namespace, self._old.blob_name(digest))
+        rows = [(self._new.encrypt(self._old.decrypt(data, 0, digest), 0, digest),) for (data,) in found]
+        tx.run_many("INSERT INTO blobs VALUES (?, ?, ?) ON CONFLICT DO NOTHING", [key + row for row in rows])
         # A writer in the target may just have stored the same content, compressed in its own way.
-        if tx.query_payloads(select, *key) != rows and not blobs.fetch(tx, Codec(namespace), [digest]):
+        if tx.query_payloads(select, *key) != rows and not blobs.fetch(tx, self._new, [digest]):
             raise mismatch(self._target.label)
 
 
-def _payload(source: Source, log: int, number: int) -> bytes | None:
+def _payload(source: Source, codec: Codec, log: int, number: int) -> bytes | None:
     sql = "SELECT position, size, data FROM entries WHERE position BETWEEN ? AND ? ORDER BY position LIMIT 1"
     for at, size, data in source.query(sql, position(log, number), position(log, MAX_NUMBER)):
         try:
             first = first_number(at, size)
+            data = codec.decrypt(data, log, at & MAX_NUMBER)
             return split_row(data, first)[number - first] if first <= number else None
         except Damaged:
             return bytes(data)  # damage is copied as it is, and must not keep a fork out

@@ -1,13 +1,17 @@
 """The rows that belong to one owner, in a form that is the same in every database."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
 
 from turnkeep.model.errors import StorageError
-from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
+from turnkeep.storage.codec import Codec, from_column
+from turnkeep.storage.copying import recoding
+from turnkeep.storage.database import Database, Row, Source, Transaction, batched, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, position
 
 # The tables whose rows belong to a log, and the columns that order them within it.
@@ -21,7 +25,7 @@ LOG_TABLES = {
     "records": ("namespace", "kind", "key"),
     "usage": ("key",),
 }
-COPIED_TABLES = {*LOG_TABLES, "logs", "blobs"}
+COPIED_TABLES = {*LOG_TABLES, "logs", "blobs", "data_keys"}
 
 _LOCAL_COLUMNS = {"sessions": ("token", "holder", "expires_at"), "logs": ("parent",)}
 _PAYLOADS_A_PAGE, _ROWS_A_PAGE = 64, 2000
@@ -43,7 +47,7 @@ class Rows(NamedTuple):
     table: str
     columns: list[str]
     log: int
-    namespace: str
+    codec: Codec
     kind: str | None = None  # only the records of this kind
 
     def _where(self) -> tuple[str, list[Any]]:
@@ -51,12 +55,27 @@ class Rows(NamedTuple):
             return "position BETWEEN ? AND ?", [position(self.log, 0), position(self.log, MAX_NUMBER)]
         equal: dict[str, Any] = {"log": self.log}
         if "namespace" in self.columns:
-            equal["namespace"] = self.namespace
+            equal["namespace"] = self.codec.namespace
         if self.kind is not None:
-            equal["kind"] = self.kind
+            equal["kind"] = self.codec.name(from_column(self.kind))
         return " AND ".join(f"{column} = ?" for column in equal), list(equal.values())
 
     def pages(self, source: Source) -> Iterator[list[Row]]:
+        """As a plain store would hold them, and in its order."""
+        if not self.codec.encrypts:
+            return self._stored(source)
+        self.codec.unlock(source, self.log)
+        pages = (self._recoded(recoding.opened, page) for page in self._stored(source))
+        if self.table not in ("marks", "blob_uses", "records"):
+            return pages
+        order = itemgetter(*map(self.columns.index, LOG_TABLES[self.table]))
+        return map(list, batched(sorted(chain.from_iterable(pages), key=order), _PAYLOADS_A_PAGE))
+
+    def _recoded(self, recode: Callable[..., recoding.Fields], page: list[Row]) -> list[Row]:
+        rows = (dict(zip(self.columns, row, strict=True)) for row in page)
+        return [tuple(recode(self.codec, self.table, self.log, row).values()) for row in rows]
+
+    def _stored(self, source: Source) -> Iterator[list[Row]]:
         where, params = self._where()
         select = f"SELECT {', '.join(self.columns)} FROM {self.table} WHERE {where}"
         keys = [key for key in LOG_TABLES.get(self.table, ()) if f"{key} = ?" not in where]
@@ -77,6 +96,8 @@ class Rows(NamedTuple):
 
     def insert(self, tx: Transaction, page: list[Row], on_conflict: str = "") -> None:
         names = self.columns
+        if self.codec.encrypts:
+            page = self._recoded(recoding.closed, page)
         if "position" in names:
             page = self._moved(page, position(self.log, 0))
         else:
@@ -115,10 +136,9 @@ def digest_of(source: Source, tables: list[Rows]) -> bytes:
     return digest.value()
 
 
-def transfer(source: Source, originals: list[Rows], tx: Transaction, log: int, label: str) -> bytes:
-    """Insert the rows as those of `log`, read them back, and return their digest."""
+def transfer(source: Source, originals: list[Rows], tx: Transaction, copies: list[Rows], label: str) -> bytes:
+    """Insert the rows as `copies`, read them back, and return their digest."""
     digest = Digest()
-    copies = [rows._replace(log=log) for rows in originals]
     for original, copy in zip(originals, copies, strict=True):
         for page in original.pages(source):
             digest.add(original.table, page)

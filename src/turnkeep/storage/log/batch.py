@@ -105,15 +105,15 @@ class Batch:
             )
         blobs.store(tx, codec, log, self._blobs)
         for number, entry in self._indexed:
-            index(tx, log, number, entry)
+            index(tx, codec, log, number, entry)
 
 
-def index(tx: Transaction, log: int, number: int, entry: Entry) -> None:
+def index(tx: Transaction, codec: Codec, log: int, number: int, entry: Entry) -> None:
     """Insert the row that is derived from this entry, if it has one."""
     if isinstance(entry, Jump):
         tx.run("INSERT INTO jumps VALUES (?, ?, ?)", position(log, number), entry.to, entry.reason)
     elif mark := mark_of(entry):
-        tx.run("INSERT INTO marks VALUES (?, ?, ?)", log, mark, number)
+        tx.run("INSERT INTO marks VALUES (?, ?, ?)", log, codec.name(mark), number)
 
 
 def mark_of(entry: Entry) -> str | None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from turnkeep.model.entries import Boundary, Damage, Entry, Note
-from turnkeep.storage.codec import Codec, Damaged, Escaped, decode_body, resolve, to_column, unframe
+from turnkeep.storage.codec import Codec, Damaged, Escaped, decode_body, resolve, unframe
 from turnkeep.storage.database import Source
 from turnkeep.storage.log import blobs
 
@@ -39,11 +39,11 @@ def position(log: int, number: int) -> int:
 
 
 def key_mark(key: str) -> str:
-    return to_column("key:" + key)
+    return "key:" + key
 
 
 def note_mark(name: str) -> str:
-    return to_column("note:" + name)
+    return "note:" + name
 
 
 def contains(spans: Sequence[Span], number: int) -> bool:
@@ -62,6 +62,7 @@ class Log:
 
     def __init__(self, source: Source, codec: Codec, id: int, base: int) -> None:
         self.source, self.codec, self.id, self.base = source, codec, id, base
+        codec.unlock(source, id)
         self.damage: list[Damage] = []
         self.bytes_read = 0  # uncompressed
         self._inherited: list[Piece] | None = None if base else []
@@ -119,18 +120,16 @@ class Log:
             for at, target, reason in self.source.query(sql, position(log, first), position(log, last))
         }
 
-    def marked(self, mark: str, spans: Sequence[Span], *, prefix: bool = False) -> Iterator[int]:
-        """The numbers within `spans` that carry `mark` (or one that starts with it), newest first."""
+    def marked(self, mark: str, spans: Sequence[Span]) -> Iterator[int]:
+        """The numbers within `spans` that carry `mark`, newest first."""
         if not spans:
             return
-        names = (mark, mark + "\U0010ffff") if prefix else (mark,)
-        sql = (
-            f"SELECT number FROM marks WHERE log = ? AND name {'BETWEEN ? AND ?' if prefix else '= ?'}"
-            " AND number BETWEEN ? AND ? ORDER BY number DESC LIMIT ?"
-        )
+        name = self.codec.name(mark)
+        sql = "SELECT number FROM marks WHERE log = ? AND name = ? AND number BETWEEN ? AND ?"
+        sql += " ORDER BY number DESC LIMIT ?"
         for log, first, last in reversed(self.pieces(spans[0][0], spans[-1][1])):
             limit = 4
-            while rows := self.source.query(sql, log, *names, first, last, limit):
+            while rows := self.source.query(sql, log, name, first, last, limit):
                 yield from (number for (number,) in rows if contains(spans, number))
                 if len(rows) < limit or not (below := clip(spans, first, rows[-1][0] - 1)):
                     break

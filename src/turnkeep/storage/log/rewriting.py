@@ -105,14 +105,19 @@ def blobs_used(source: Source, codec: Codec, log: int) -> set[bytes] | None:
 
 
 def blobs_claimed(source: Source, codec: Codec, log: int) -> set[bytes]:
+    return set(map(codec.digest_from, _blob_names(source, codec.namespace, log)))
+
+
+def _blob_names(source: Source, namespace: str, log: int) -> set[bytes]:
     sql = "SELECT digest FROM blob_uses WHERE log = ? AND namespace = ?"
-    return {bytes(digest) for (digest,) in source.query(sql, log, codec.namespace)}
+    return {bytes(name) for (name,) in source.query(sql, log, namespace)}
 
 
 def release_blobs(tx: Transaction, codec: Codec, log: int, keep: Set[bytes]) -> None:
     """Give up the log's claim on every other blob, and delete those that nobody else claims."""
     namespace, where = codec.namespace, "WHERE namespace = ? AND digest = ?"
-    for digest in sorted(blobs_claimed(tx, codec, log) - keep):
+    names = _blob_names(tx, namespace, log)
+    for digest in sorted(names - set(map(codec.blob_name, keep))):
         # Two prunes that share a blob take turns, or each would leave it to the other.
         tx.query(f"SELECT 1 FROM blobs {where} FOR UPDATE", namespace, digest)
         tx.run(f"DELETE FROM blob_uses {where} AND log = ?", namespace, digest, log)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from turnkeep.storage.codec import Damaged
+from turnkeep.storage import cells
+from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Row, Source, Transaction
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
 
@@ -50,6 +51,21 @@ def log_row(source: Source, log: int) -> LogRow | None:
 
 def namespaces_with_records(source: Source) -> list[str]:
     return [name for (name,) in source.query("SELECT DISTINCT namespace FROM records WHERE log = 0")]
+
+
+def session_count(source: Source, namespace: str) -> int:
+    return int(source.query("SELECT count(*) FROM sessions WHERE namespace = ?", namespace)[0][0])
+
+
+def damaged_texts(source: Source, codec: Codec, log: int) -> Iterator[str]:
+    """The columns of a session's row, and of its usage, that do not decrypt."""
+    for table, columns in (("sessions", cells.HIDDEN), ("usage", ("workspace", "trace"))):
+        for row in source.query(f"SELECT DISTINCT {', '.join(columns)} FROM {table} WHERE log = ?", log):
+            for column, cell in zip(columns, row, strict=True):
+                try:
+                    cells.text(codec, log, column, cell)
+                except Damaged as error:
+                    yield f"its {column} is damaged ({error.reason})"
 
 
 def stray_rows(source: Source) -> dict[str, int]:
@@ -103,6 +119,9 @@ def set_columns(tx: Transaction, log: int, columns: Mapping[str, int]) -> None:
     tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *columns.values(), log)
 
 
-def claim_blobs(tx: Transaction, namespace: str, log: int, digests: Set[bytes]) -> None:
+def claim_blobs(tx: Transaction, codec: Codec, log: int, digests: Set[bytes]) -> None:
     sql = "INSERT INTO blob_uses SELECT namespace, digest, ? FROM blobs WHERE namespace = ? AND digest = ?"
-    tx.run_many(f"{sql} ON CONFLICT DO NOTHING", [(log, namespace, digest) for digest in sorted(digests)])
+    tx.run_many(
+        f"{sql} ON CONFLICT DO NOTHING",
+        [(log, codec.namespace, name) for name in sorted(map(codec.blob_name, digests))],
+    )

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.storage.codec import Codec, from_column, to_column
+from turnkeep.storage import catalog, cells
+from turnkeep.storage.codec import Codec, from_column
 from turnkeep.storage.database import Source, Transaction
 from turnkeep.storage.log.reading import MAX_NUMBER, position
-from turnkeep.storage.records import Records, StoredRecord
+from turnkeep.storage.records import Records, StoredRecord, stored_key
 
 # The text columns that hold a caller's own words. Each table has a `log` column.
 TEXT_COLUMNS = {
@@ -35,10 +36,10 @@ def leased(source: Source, namespace: str) -> list[int]:
     return [log for (log,) in rows]
 
 
-def texts(source: Source, log: int) -> set[tuple[str, str, str]]:
+def texts(source: Source, codec: Codec, log: int) -> set[tuple[str, str, str]]:
     """The table, column and value of each text of a session."""
     return {
-        (table, column, from_column(value))
+        (table, column, catalog.revealed(codec, log, column, value))
         for table, columns in TEXT_COLUMNS.items()
         for row in source.query(f"SELECT DISTINCT {', '.join(columns)} FROM {table} WHERE log = ?", log)
         for column, value in zip(columns, row, strict=True)
@@ -46,32 +47,37 @@ def texts(source: Source, log: int) -> set[tuple[str, str, str]]:
     }
 
 
-def replace_text(tx: Transaction, log: int, table: str, column: str, old: str, new: str) -> None:
-    sql = f"UPDATE {table} SET {column} = ? WHERE log = ? AND {column} = ?"
-    tx.run(sql, to_column(new), log, to_column(old))
+def replace_text(
+    tx: Transaction, codec: Codec, log: int, table: str, column: str, old: str, new: str
+) -> None:
+    clause, sought = cells.holding(codec, column, old)
+    sql = f"UPDATE {table} SET {column} = ? WHERE log = ? AND {clause}"
+    tx.run(sql, cells.stored(codec, log, column, new), log, sought)
 
 
-def retitle(tx: Transaction, namespace: str, old: str, new: str) -> None:
+def retitle(tx: Transaction, codec: Codec, old: str, new: str) -> None:
     """Rename every session that took this title from a prompt, or from the session it was forked from."""
-    sql = "UPDATE sessions SET title = ? WHERE namespace = ? AND title = ?"
-    tx.run(sql, to_column(new), namespace, to_column(old))
+    clause, sought = cells.holding(codec, "title", old)
+    for (log,) in tx.query(
+        f"SELECT log FROM sessions WHERE namespace = ? AND {clause}", codec.namespace, sought
+    ):
+        replace_text(tx, codec, log, "sessions", "title", old, new)
 
 
 def replace_record(tx: Transaction, codec: Codec, old: StoredRecord, kind: str, key: str, value: Any) -> None:
     """Fails with `Conflict` if the record has changed. A new key that is taken is made longer."""
-    log, namespace, where = (
-        old.log,
-        codec.namespace,
-        "WHERE log = ? AND namespace = ? AND kind = ? AND key = ?",
-    )
+    log, namespace = old.log, codec.namespace
+    where = "WHERE log = ? AND namespace = ? AND kind = ? AND key = ?"
     tx.require(f"DELETE FROM records {where} AND data = ?", log, namespace, old.kind, old.key, old.data)
-    while tx.query(f"SELECT 1 FROM records {where}", log, namespace, to_column(kind), to_column(key)):
+    while tx.query(
+        f"SELECT 1 FROM records {where}", log, namespace, codec.name(kind), stored_key(codec, kind, key)
+    ):
         key += "+"
     Records(codec, log, kind, object).put(tx, key, value, old.rank)
 
 
-def replace_mark(tx: Transaction, log: int, number: int, mark: str) -> None:
-    tx.run("UPDATE marks SET name = ? WHERE log = ? AND number = ?", mark, log, number)
+def replace_mark(tx: Transaction, codec: Codec, log: int, number: int, mark: str) -> None:
+    tx.run("UPDATE marks SET name = ? WHERE log = ? AND number = ?", codec.name(mark), log, number)
 
 
 def last_delta(source: Source, log: int) -> int | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from turnkeep.storage.codec import NOTICE, Damaged
+from turnkeep.storage.codec import NOTICE, Codec, Damaged
 from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, note_mark
 
@@ -40,14 +40,18 @@ _STANDING = (
 )
 
 
-def standings(source: Source, namespace: str) -> list[Standing]:
+def standings(source: Source, codec: Codec) -> list[Standing]:
     return _checked(
-        source.query(f"{_STANDING} WHERE namespace = ?", *_TRIVIAL_RECORDS, _TRIVIAL_MARK, namespace)
+        source.query(
+            f"{_STANDING} WHERE namespace = ?", *_TRIVIAL_RECORDS, codec.name(_TRIVIAL_MARK), codec.namespace
+        )
     )
 
 
-def locked_standing(tx: Transaction, log: int) -> Standing | None:
-    rows = tx.query(f"{_STANDING} WHERE log = ? FOR UPDATE", *_TRIVIAL_RECORDS, _TRIVIAL_MARK, log)
+def locked_standing(tx: Transaction, codec: Codec, log: int) -> Standing | None:
+    rows = tx.query(
+        f"{_STANDING} WHERE log = ? FOR UPDATE", *_TRIVIAL_RECORDS, codec.name(_TRIVIAL_MARK), log
+    )
     return _checked(rows)[0] if rows else None
 
 

@@ -1,0 +1,1 @@
+"""Encryption at rest: the keys of each namespace, and the codec that uses them."""
