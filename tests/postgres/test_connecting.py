@@ -135,7 +135,6 @@ def test_a_password_that_was_changed_meanwhile_is_named_as_the_cause(refusal, ad
         )
         assert refusal(store.sessions).code == "authentication_failed"
         admin.execute(f"ALTER ROLE {schema} PASSWORD '{PASSWORD}'")
-        wait_until(lambda: store._db._pool.server_answers())
         assert store.sessions() == []
 
 

@@ -4,7 +4,7 @@ import os
 import random
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -12,18 +12,30 @@ from turnkeep.model.errors import LimitExceeded, StorageError, TurnkeepError
 from turnkeep.storage import disk, faults
 from turnkeep.storage.database import Conflict, Database, Row, Settings, Source, Transaction
 from turnkeep.storage.failures import failure
+from turnkeep.storage.postgres.connecting import Connector
 from turnkeep.storage.postgres.heartbeat import Heartbeat
 from turnkeep.storage.postgres.pool import Pool
 from turnkeep.storage.postgres.search import TsvectorIndex
 from turnkeep.storage.postgres.upkeep import PostgresUpkeep
 from turnkeep.storage.postgres.url import PostgresUrl
-from turnkeep.storage.postgres.wire import CONNECTION_LOST, Batch, Connection, ServerError, in_binary
+from turnkeep.storage.postgres.wire import (
+    CONNECTION_LOST,
+    Batch,
+    Connection,
+    Exchange,
+    ServerError,
+    in_binary,
+)
 
 T = TypeVar("T")
 
 _REQUIREMENT_FAILED, _ALREADY_COMMITTED = "TK001", "TK002"
 _READ_ONLY_SERVER, _PAST_A_LIMIT = "25006", "54000"
 _RECEIPT_LIFETIME_US = 7 * 86400 * 10**6
+_DISCARD_RECEIPTS = (
+    "DELETE FROM receipts WHERE writer IN (SELECT writer FROM receipts"
+    " WHERE writer = ANY(?) OR used_at < now_us() - ? FOR UPDATE SKIP LOCKED)"
+)
 _CODE_OF_STATE = {
     CONNECTION_LOST: "connection_failed",
     _READ_ONLY_SERVER: "permission_denied",
@@ -69,42 +81,47 @@ class PostgresDatabase(Database):
             f"SET LOCAL idle_in_transaction_session_timeout = {lease_ms};"
             f" SET LOCAL tcp_user_timeout = {lease_ms}"
         )
+        self._connector = Connector(self._url, settings.timeout)
         with disk.operation("open", self.label):
-            self._pool = Pool(self._url, settings.timeout)
-        self.holders: Heartbeat = Heartbeat(self.commit_statement, settings.lease_seconds)
+            self._pool = Pool(self._url, self._connector, settings.timeout)
+        self.holders: Heartbeat = Heartbeat(self._write_urgently, settings.lease_seconds)
         self.upkeep = PostgresUpkeep(self, self._vacuum)
 
     def _exchange(self, connection: Connection, message: bytes) -> list[Row]:
         self.round_trips += 1
-        return connection.exchange(message, self.settings.timeout + 1, self._pool.server_answers)
+        return connection.exchange(message, self.settings.timeout + 1, self._connector.is_at_work)
 
     def _attempt(self, action: Callable[[Connection], T], *, retry: bool = True) -> T:
         """Run `action`, again and again if the connection is lost, until the timeout."""
         deadline, pause = None, 0.002
+        began = False
+
+        def act(connection: Connection) -> T:
+            nonlocal began
+            began = True
+            try:
+                return action(connection)
+            except ServerError as error:
+                if error.state == _READ_ONLY_SERVER:
+                    connection.close()  # after a failover, a new one may reach the new primary
+                raise
+
         while True:
             self._check_open()
-            started = time.monotonic()
+            started, began = time.monotonic(), False
             try:
-                connection = self._pool.take()
+                return self._pool.lend(act)
             except StorageError as error:
-                if error.code != "connection_failed":
+                if began or error.code != "connection_failed":
                     raise
                 problem: TurnkeepError = error
-                deadline = deadline or started + max(self.settings.timeout, 1)
-            else:
-                try:
-                    return action(connection)
-                except ServerError as error:
-                    if error.state == _REQUIREMENT_FAILED:
-                        raise Conflict from None
-                    if error.state == _READ_ONLY_SERVER:
-                        connection.close()  # after a failover, a new one may reach the new primary
-                    problem = self._translated(error)
-                    if not retry or error.state not in _WORTH_RETRYING:
-                        raise problem from None
-                finally:
-                    self._pool.give_back(connection)
-                deadline = deadline or time.monotonic() + max(self.settings.timeout, 1)
+            except ServerError as error:
+                if error.state == _REQUIREMENT_FAILED:
+                    raise Conflict from None
+                problem, started = self._translated(error), time.monotonic()
+                if not retry or error.state not in _WORTH_RETRYING:
+                    raise problem from None
+            deadline = deadline or started + max(self.settings.timeout, 1)
             if time.monotonic() >= deadline:
                 raise problem
             time.sleep(random.uniform(0, pause))
@@ -133,17 +150,29 @@ class PostgresDatabase(Database):
     def write_repeatable(self, name: str, sql: str, *params: Any) -> list[Row]:
         if faults.active or self.settings.read_only:
             return super().write_repeatable(name, sql, *params)
-        return self.commit_statement(sql, *params)
+        return self._attempt(lambda link: self._commit_statement(link, self._exchange, sql, params))
 
-    def commit_statement(self, sql: str, *params: Any) -> list[Row]:
-        """One round trip with no receipt and no sync, for a statement that may run twice or be forgotten."""
+    def _write_urgently(self, patience: float, sql: str, *params: Any) -> list[Row] | None:
+        """`write_repeatable`, ahead of all that waits, and tried once. None if it failed."""
 
-        def transact(connection: Connection) -> list[Row]:
-            batch = Batch(connection, self._exchange, f"{self._begin}; {self._settings(durable=False)}")
-            batch.run(sql, *params)
-            return batch.commit()
+        def exchange(connection: Connection, message: bytes) -> list[Row]:
+            self.round_trips += 1
+            return connection.exchange(message, patience)
 
-        return self._attempt(transact)
+        try:
+            return self._pool.lend(
+                lambda link: self._commit_statement(link, exchange, sql, params), urgent=True
+            )
+        except (StorageError, ServerError):
+            return None
+
+    def _commit_statement(
+        self, connection: Connection, exchange: Exchange, sql: str, params: Sequence[Any]
+    ) -> list[Row]:
+        """One round trip, with no receipt and no sync."""
+        batch = Batch(connection, exchange, f"{self._begin}; {self._settings(durable=False)}")
+        batch.run(sql, *params)
+        return batch.commit()
 
     def _settings(self, durable: bool) -> str:
         return f"SELECT begin_write({self._lock_wait_ms}, {durable and self.settings.durability == 'full'})"
@@ -163,7 +192,10 @@ class PostgresDatabase(Database):
                 batch.commit()
             except ServerError as error:
                 if error.state == _ALREADY_COMMITTED:
-                    return in_doubt[int(str(error).split()[-1])]
+                    committed = int(str(error).split()[-1])
+                    if durable:
+                        self._confirm(connection, receipt.writer)
+                    return in_doubt[committed]
                 if error.state != CONNECTION_LOST:
                     in_doubt.pop(receipt.serial, None)
                 raise
@@ -180,6 +212,12 @@ class PostgresDatabase(Database):
             # After a lost connection the server may still hold this receipt's row, so it is not used again.
             if receipt.serial <= first:
                 self._receipts.append(receipt)
+
+    def _confirm(self, connection: Connection, writer: int) -> None:
+        """A commit shows before a synchronous standby has it. A later one waits for both to arrive."""
+        batch = Batch(connection, self._exchange, f"ROLLBACK; {self._begin}; {self._settings(durable=True)}")
+        batch.run("UPDATE receipts SET used_at = now_us() WHERE writer = ?", writer)
+        batch.commit()
 
     def _take_receipt(self) -> _Receipt:
         with suppress(IndexError):
@@ -232,21 +270,6 @@ class PostgresDatabase(Database):
         try:
             self.holders.close()
             if writers := [receipt.writer for receipt in self._receipts if receipt.pid == os.getpid()]:
-                with suppress(StorageError, ServerError):  # only tidying
-                    self._discard_receipts(writers)
+                self._write_urgently(1, _DISCARD_RECEIPTS, writers, _RECEIPT_LIFETIME_US)  # only tidying
         finally:
             self._pool.close()
-
-    def _discard_receipts(self, writers: list[int]) -> None:
-        connection = self._pool.take()
-        try:
-            prelude = f"{self._begin}; {self._settings(durable=False)}"
-            batch = Batch(connection, lambda link, sql: link.exchange(sql, 1, lambda: False), prelude)
-            batch.run(
-                "DELETE FROM receipts WHERE writer IN (SELECT writer FROM receipts"
-                " WHERE writer = ANY(?) OR used_at < now_us() - ? FOR UPDATE SKIP LOCKED)",
-                *(writers, _RECEIPT_LIFETIME_US),
-            )
-            batch.commit()
-        finally:
-            self._pool.give_back(connection)

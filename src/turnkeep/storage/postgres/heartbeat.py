@@ -6,9 +6,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from turnkeep.model.errors import TurnkeepError
 from turnkeep.storage import processes
 from turnkeep.storage.database import Row
+
+# Given a patience in seconds, a statement and its values. It returns None if it failed.
+Write = Callable[..., list[Row] | None]
 
 _BEATS_A_LEASE = 4
 _RETRY_SECONDS = 0.05
@@ -25,15 +27,15 @@ _held_tokens: set[int] = set()
 
 
 class Heartbeat:
-    def __init__(self, commit: Callable[..., list[Row]], lease_seconds: float) -> None:
-        self._commit, self._lease_seconds = commit, lease_seconds
+    def __init__(self, write: Write, lease_seconds: float) -> None:
+        self._write, self._lease_seconds = write, lease_seconds
         self._by_process: dict[int, _Beater] = {}  # a forked child has neither the thread nor the leases
 
     def _beater(self) -> "_Beater":
         pid = os.getpid()
-        return self._by_process.get(pid) or self._by_process.setdefault(
-            pid, _Beater(self._commit, self._lease_seconds)
-        )
+        if pid not in self._by_process:
+            self._by_process.setdefault(pid, _Beater(self._write, self._lease_seconds))
+        return self._by_process[pid]
 
     def hold(self, log: int, token: int) -> None:
         _held_tokens.add(token)
@@ -55,18 +57,20 @@ class Heartbeat:
 
 
 class _Beater:
-    def __init__(self, commit: Callable[..., list[Row]], lease_seconds: float) -> None:
-        self._commit, self._lease_seconds = commit, lease_seconds
+    def __init__(self, write: Write, lease_seconds: float) -> None:
+        self._write, self._lease_seconds = write, lease_seconds
         self.logs: dict[int, int] = {}  # by token
         self.stopped = threading.Event()
-        self._started = threading.Lock()
+        self._beating = threading.Lock()
 
     def add(self, log: int, token: int) -> None:
         self.logs[token] = log
-        if self._started.acquire(blocking=False):
+        if not self._beating.locked():  # the thread takes it, so that a Ctrl-C here cannot leave none
             threading.Thread(target=self._beat, name="turnkeep-heartbeat", daemon=True).start()
 
     def _beat(self) -> None:
+        if not self._beating.acquire(blocking=False):
+            return
         period = self._lease_seconds / _BEATS_A_LEASE
         next_beat, late = time.monotonic() + period, dict[int, int]()
         while not self.stopped.wait(
@@ -81,8 +85,9 @@ class _Beater:
         if not logs:
             return {}
         held, lease = (list(logs.values()), list(logs)), int(self._lease_seconds * 1e6)
-        try:
-            skipped = set(self._commit(_EXTEND, *held, lease, *held))
-        except TurnkeepError:
-            return {}  # a missed beat loses nothing: at worst the lease passes on, and the next write says so
+        rows = self._write(max(self._lease_seconds / _BEATS_A_LEASE, 0.5), _EXTEND, *held, lease, *held)
+        if rows is None:  # a missed beat loses nothing: at worst the lease passes on, and a write says so
+            self.stopped.wait(_RETRY_SECONDS)
+            return logs
+        skipped = set(rows)
         return {token: log for token, log in logs.items() if (log,) in skipped}

@@ -1,151 +1,157 @@
-"""psycopg's pool, made to fail fast, to say why, to keep quiet, and to survive `os.fork`."""
+"""Lends connections in the order of asking.
 
-import logging
+psycopg's pool counts what it has lent, and a Ctrl-C inside it loses a place for good. Here the queue is the
+only record, and leaving it can be repeated from any point.
+"""
+
 import os
+import threading
+import time
 import weakref
-from typing import Any
-
-import psycopg
-from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+from collections.abc import Callable
+from itertools import islice
+from typing import TypeVar
 
 from turnkeep.model.errors import StorageError
 from turnkeep.storage.failures import failure
+from turnkeep.storage.postgres.connecting import Connector, is_full
 from turnkeep.storage.postgres.url import PostgresUrl
-from turnkeep.storage.postgres.wire import Connection, ServerError
+from turnkeep.storage.postgres.wire import Connection
 
-_NAME = "turnkeep-pool"
-_WAIT_SECONDS = 0.25
-_SERVER_IS_FULL = ("too many", "connection slots", "no more connections")
+T = TypeVar("T")
 
-
-class _Connector:
-    """Stands in for the pool's connection class, which is only ever asked to `connect`."""
-
-    def __init__(self, url: PostgresUrl, timeout: float) -> None:
-        self._url = url
-        self._options: dict[str, Any] = {
-            "connect_timeout": max(2, round(timeout)),
-            "keepalives_idle": 10,
-            "keepalives_interval": 5,
-            "keepalives_count": 4,
-            "tcp_user_timeout": 30_000,
-            "fallback_application_name": "turnkeep",
-            **url.parameters,
-            "client_encoding": "UTF8",
-        }
-        self.refusal: tuple[str, str] | None = None  # the code and cause, if the last attempt failed
-        self.spare: Connection | None = None
-
-    def connect(self, *_: object) -> Connection:
-        if spare := self.spare:
-            self.spare = None
-            return spare
-        try:
-            connection = Connection.connect(autocommit=True, **self._options)
-        except (psycopg.Error, UnicodeError) as error:
-            code, cause = _code_of_refusal(str(error)), self._url.scrubbed(str(error))
-        else:
-            self.refusal = None
-            return connection
-        # Raised out here, since psycopg's own error holds on to the connection's parameters.
-        self.refusal = code, cause
-        raise psycopg.OperationalError(cause)
+_IDLE_SECONDS = 600
+_FULL_SERVER_SECONDS = 5  # before it is asked for more connections again
+_FULL_SERVER_PAUSE = 0.02
 
 
-def _code_of_refusal(text: str) -> str:
-    """libpq gives no SQLSTATE for a failed connection."""
-    if any(words in text for words in ("password", "authentication", 'role "', "pg_hba", "no such user")):
-        return "connection_failed" if "too many" in text else "authentication_failed"
-    return "permission_denied" if "permission denied for" in text else "connection_failed"
+class _Loan:
+    connection: Connection | None = None
+    bell: "threading.Lock | None" = None  # held while it waits
 
 
 class Pool:
-    def __init__(self, url: PostgresUrl, timeout: float) -> None:
-        self._url, self._timeout = url, timeout
-        self._connector = _Connector(url, timeout)
-        # The pool connects in the background, and would make a wrong password look like a slow server.
-        self._connector.spare = first = self._connect()
-        if (encoding := first.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
-            first.close()
-            raise StorageError(
-                f"{url.label}: the encoding {encoding} cannot hold all text; use a database made with UTF8",
-                code="open_failed",
-            )
+    def __init__(self, url: PostgresUrl, connector: Connector, timeout: float) -> None:
+        self._url, self._connector, self._patience = url, connector, max(timeout, 1)
+        self._closed = False
+        self._idle = [(connector.connect(), time.monotonic())]
         self._start()
-        self._pool.open(wait=True)
+        weakref.finalize(self, _close_all, self._idle)  # also at exit; a later exit handler connects anew
         _pools.add(self)
 
-    def _connect(self) -> Connection:
-        try:
-            return self._connector.connect()
-        except psycopg.Error:
-            raise self._refused() from None
-
     def _start(self) -> None:
-        self._pool: ConnectionPool[Connection] = ConnectionPool(
-            connection_class=self._connector,  # type: ignore[arg-type]
-            min_size=1,
-            max_size=self._url.pool_size,
-            num_workers=1,
-            reconnect_timeout=0.1,  # callers do the waiting; the pool's own back-off grows too long
-            name=_NAME,
-            open=False,
-        )
-        self._closer = weakref.finalize(self, self._pool.close, 0)  # also runs at exit
+        self._lock = threading.RLock()
+        self._queue: dict[_Loan, None] = {}  # the first `_size` may have a connection
+        self._size = self._url.pool_size
+        self._served_at = self._full_at = 0.0
 
-    def take(self) -> Connection:
-        """A connection that is not known to be dead. Fails soon, for the caller to try again."""
-        if not self._closer.alive and self in _pools:
-            return self._connect()  # the interpreter is exiting, and a later exit handler still writes
+    def lend(self, action: Callable[[Connection], T], *, urgent: bool = False) -> T:
+        """An `urgent` action waits for nobody, even if that takes one connection more than the pool's size."""
+        loan = _Loan()
         try:
-            if self._pool.closed:
-                self._pool.open()  # a forked child starts the pool's threads only if it uses the store
-            while (connection := self._pool.getconn(_WAIT_SECONDS)).is_stale():
-                connection.close()
-                self._pool.putconn(connection)
-        except PoolClosed:
-            raise failure("closed", self._url.label, "this store is closed") from None
-        except PoolTimeout:
-            raise self._refused() from None
-        return connection
+            result = action(self._take(loan, urgent))
+            self._leave(loan)
+            return result
+        except BaseException:
+            try:
+                self._leave(loan)
+            except BaseException:
+                self._leave(loan)
+                raise
+            raise
 
-    def _refused(self) -> StorageError:
-        code, cause = self._connector.refusal or (
-            "connection_failed",
-            f"the server does not answer, or all {self._url.pool_size} connections (pool_size) are busy",
-        )
-        return failure(code, self._url.label, cause)
-
-    def give_back(self, connection: Connection) -> None:
-        try:
-            connection.reset()
-        finally:
-            if self._closer.alive:
-                self._pool.putconn(connection)
+    def _take(self, loan: _Loan, urgent: bool) -> Connection:
+        asked_at = time.monotonic()
+        with self._lock:
+            if urgent:
+                self._queue = {loan: None, **self._queue}
             else:
+                self._queue[loan] = None
+        while True:
+            self._await_turn(loan, asked_at)
+            with self._lock:
+                connection = loan.connection = self._idle.pop()[0] if self._idle else None
+            if connection is not None and connection.is_stale():
                 connection.close()
+                continue
+            try:
+                loan.connection = connection = connection or self._connector.connect()
+                return connection
+            except StorageError as error:
+                if not (is_full(error) and self._make_do(asked_at)):
+                    raise
 
-    def server_answers(self) -> bool:
-        """Tells a slow statement from a hung server, or from a pooler that has lost its server."""
-        try:
-            with _Connector(self._url, self._timeout).connect() as connection:
-                connection.exchange(b"SELECT 1", max(2, self._timeout), lambda: False)
-        except (psycopg.Error, ServerError) as error:
-            return any(words in str(error) for words in _SERVER_IS_FULL)
+    def _await_turn(self, loan: _Loan, asked_at: float) -> None:
+        """For as long as the queue moves."""
+        while True:
+            with self._lock:
+                if self._closed:
+                    raise failure("closed", self._url.label, "this store is closed")
+                if len(self._queue) <= self._size or loan in islice(self._queue, self._size):
+                    loan.bell = None
+                    return
+                bell = threading.Lock()
+                bell.acquire()
+                loan.bell = bell
+            if (left := max(asked_at, self._served_at) + self._patience - time.monotonic()) <= 0:
+                cause = f"the server does not answer, or all {self._size} connections (pool_size) are busy"
+                raise failure("connection_failed", self._url.label, cause)
+            bell.acquire(timeout=left)
+
+    def _make_do(self, asked_at: float) -> bool:
+        """The server takes no more connections: share those that there are, if any."""
+        with self._lock:
+            there = len(self._idle) + sum(1 for loan in self._queue if loan.connection)
+            if not there or time.monotonic() > max(asked_at, self._served_at) + self._patience:
+                return False
+            self._size, self._full_at = min(there, self._url.pool_size), time.monotonic()
+        time.sleep(_FULL_SERVER_PAUSE)
         return True
 
+    def _leave(self, loan: _Loan) -> None:
+        connection = loan.connection if loan in self._queue else None
+        if connection is not None:
+            connection.reset()
+        now = time.monotonic()
+        with self._lock:
+            loan.connection = None
+            if connection is not None and connection.fell_silent:
+                _close_all(self._idle)  # they went the same way, and each would cost another wait
+            elif connection is not None and not connection.closed:
+                self._served_at = now
+                self._idle.append((connection, now))
+            if self._closed:
+                _close_all(self._idle)
+            elif self._idle and (
+                len(self._idle) > self._url.pool_size or self._idle[0][1] < now - _IDLE_SECONDS
+            ):
+                self._idle.pop(0)[0].close()
+            if now > self._full_at + _FULL_SERVER_SECONDS:
+                self._size = self._url.pool_size
+            self._queue.pop(loan, None)
+            self._ring(self._size)
+
+    def _ring(self, count: int | None) -> None:
+        for loan in islice(self._queue, count):
+            if loan.bell is not None and loan.bell.locked():
+                loan.bell.release()
+
     def close(self) -> None:
-        _pools.discard(self)
-        self._closer()
-        if spare := self._connector.spare:
-            spare.close()
+        with self._lock:
+            self._closed = True
+            _close_all(self._idle)
+            self._ring(None)
 
     def leave_parent(self) -> None:
         """Closing the inherited connections would hang up on the parent, so they are set aside."""
-        self._closer.detach()
-        _inherited.append((self._pool, self._connector))
-        self._connector = _Connector(self._url, self._timeout)
+        _inherited.append((self._idle.copy(), self._queue))
+        self._idle.clear()
         self._start()
+
+
+def _close_all(idle: list[tuple[Connection, float]]) -> None:
+    while idle:
+        idle.pop()[0].close()
 
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
@@ -157,15 +163,5 @@ def _leave_parent() -> None:
         pool.leave_parent()
 
 
-def _is_about_another_pool(record: logging.LogRecord) -> bool:
-    """Each failure here is retried or raised, so the pool's warnings would only be noise on stderr."""
-    arguments = record.args if isinstance(record.args, tuple) else ()
-    return not any(
-        isinstance(value, Connection) or (isinstance(value, str) and value.startswith(_NAME))
-        for value in arguments
-    )
-
-
-logging.getLogger("psycopg.pool").addFilter(_is_about_another_pool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_parent)

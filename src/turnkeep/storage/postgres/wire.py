@@ -4,6 +4,7 @@ Values are bound on the client. That makes a write one round trip, leaves no pre
 setting for a transaction pooler to trip over, and means that a worker frozen in mid-append holds no lock.
 """
 
+import os
 import selectors
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -21,6 +22,9 @@ from turnkeep.storage.database import Row
 CONNECTION_LOST = "08006"
 _MESSAGE_STATEMENTS = 500
 _MESSAGE_BYTES = 16 * 2**20
+_LAST_LOOK_SECONDS = 0.2
+Check = Callable[["Connection"], bool]
+Exchange = Callable[["Connection", bytes], list[Row]]
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -33,6 +37,20 @@ class ServerError(Exception):
 
 
 class Connection(psycopg.Connection[Row]):
+    fell_silent = False
+
+    @cached_property
+    def tag(self) -> bytes:
+        """Begins each message, so that its backend can be found, even behind a pooler."""
+        return b"/*%s*/" % os.urandom(6).hex().encode()
+
+    @cached_property
+    def _warnings(self) -> list[str | None]:
+        """The server's functions that have warned during this exchange."""
+        functions: list[str | None] = []
+        self.add_notice_handler(lambda notice: functions.append(notice.source_function))
+        return functions
+
     @cached_property
     def transformer(self) -> abc.Transformer:
         return Transformer(self)
@@ -41,15 +59,18 @@ class Connection(psycopg.Connection[Row]):
         """A server that speaks to an idle connection is saying goodbye."""
         return self.closed or self._ready(selectors.EVENT_READ, 0)
 
-    def exchange(self, message: bytes, patience: float, worth_waiting: Callable[[], bool]) -> list[Row]:
+    def exchange(self, message: bytes, patience: float, worth_waiting: Check | None = None) -> list[Row]:
         """Run a message and return the last rows in its answer.
 
         psycopg's own `execute` would wait for a hung server for ever. This asks `worth_waiting` after
         each `patience` seconds of silence.
         """
         try:
-            self.pgconn.send_query(message)
+            self._warnings.clear()
+            self.pgconn.send_query(self.tag + message)
             results = self._answer(patience, worth_waiting)
+            if "SyncRepWaitForLSN" in self._warnings:  # COMMIT reports success all the same
+                raise ServerError(CONNECTION_LOST, "the wait for the synchronous standby was cancelled")
         except psycopg.Error as error:
             self.close()
             raise ServerError(CONNECTION_LOST, str(error)) from None
@@ -57,7 +78,7 @@ class Connection(psycopg.Connection[Row]):
             if not isinstance(error, ServerError):
                 # After Ctrl-C, a commit on its way should land before the caller looks at the session again.
                 with suppress(psycopg.Error, ServerError):
-                    self._answer(1, lambda: False)
+                    self._answer(1)
             self.close()
             raise
         for result in reversed(results):
@@ -70,12 +91,14 @@ class Connection(psycopg.Connection[Row]):
                 return rows
         return []
 
-    def _answer(self, patience: float, worth_waiting: Callable[[], bool]) -> list[PGresult]:
+    def _answer(self, patience: float, worth_waiting: Check | None = None) -> list[PGresult]:
         pgconn, results = self.pgconn, list[PGresult]()
 
         def wait(events: int) -> None:
             while not self._ready(events, patience):
-                if not worth_waiting():
+                # The second look is for a statement that ended just as the server was asked about it.
+                if not (worth_waiting and (worth_waiting(self) or self._ready(events, _LAST_LOOK_SECONDS))):
+                    self.fell_silent = True
                     raise ServerError(CONNECTION_LOST, "the server does not answer")
             pgconn.consume_input()
 
@@ -106,7 +129,7 @@ class Connection(psycopg.Connection[Row]):
         """End a transaction that was left open, or else hang up, which also ends it."""
         if not self.closed and self.pgconn.transaction_status != TransactionStatus.IDLE:
             try:
-                self.exchange(b"ROLLBACK", 1, lambda: False)
+                self.exchange(b"ROLLBACK", 1)
             except ServerError:
                 self.close()
 
@@ -130,7 +153,7 @@ class Batch:
     def __init__(
         self,
         connection: Connection,
-        exchange: Callable[[Connection, bytes], list[Row]],
+        exchange: Exchange,
         prelude: str,
         if_left_open: str = "",
     ) -> None:
