@@ -10,6 +10,7 @@ class Proxy:
 
     "before": it never reaches the server. "after": the server commits, and the answer is lost.
     "late": the client is cut off, and the commit waits in the network until `deliver_late()`.
+    "silent before" and "silent after": as the first two, but the connection stays open and says nothing.
     """
 
     def __init__(self, server_port):
@@ -18,6 +19,7 @@ class Proxy:
         self.refusing = False  # new connections are closed at once
         self.silent = False  # bytes are taken, and go nowhere
         self.requests = 0
+        self._links = []
         self._server_port = server_port
         self._sockets, self._late = [], []
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -34,6 +36,7 @@ class Proxy:
                 server = socket.create_connection(("127.0.0.1", self._server_port))
                 link = _Link(client, server)
                 self._sockets += [client, server]
+                self._links.append(link)
                 threading.Thread(target=self._requests, args=(link,), daemon=True).start()
                 threading.Thread(target=self._answers, args=(link,), daemon=True).start()
 
@@ -41,12 +44,17 @@ class Proxy:
         with suppress(OSError):
             while data := link.client.recv(1 << 20):
                 self.requests += 1
-                if self.silent:
+                if self.silent or link.is_black_hole:
                     continue
                 if not (self.cuts and data.endswith(b"COMMIT\0")):
                     link.server.sendall(data)
                     continue
                 cut, link.is_cut = self.cuts.pop(0), True
+                if cut.startswith("silent"):
+                    link.is_black_hole = True
+                    if cut == "silent after":
+                        link.finish(data)
+                    continue
                 if cut == "after":
                     link.finish(data)
                 self.refusing = self.down_after_cut
@@ -71,6 +79,11 @@ class Proxy:
         link.finish(data)
         _hang_up(link.server)
 
+    def swallow(self):
+        """The connections that are open now lead nowhere, and new ones work."""
+        for link in self._links:
+            link.is_black_hole = True
+
     def hang_up(self):
         _hang_up(*self._sockets)
 
@@ -86,7 +99,7 @@ class Proxy:
 class _Link:
     def __init__(self, client, server):
         self.client, self.server = client, server
-        self.is_cut = False
+        self.is_cut = self.is_black_hole = False
         self.answered = threading.Event()
         for one in (client, server):
             one.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -15,7 +15,8 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-MAX_THREADS = 256
+# More would only fight over the interpreter, and over the loop's turn at it.
+MAX_THREADS = 32
 
 
 class Job(Generic[T]):

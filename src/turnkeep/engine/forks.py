@@ -11,7 +11,7 @@ from turnkeep.model.entries import CallUpdate, Entry, message_id, now_ms, number
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message
 from turnkeep.providers import SentRequest
-from turnkeep.storage import catalog, leases
+from turnkeep.storage import catalog, identity, leases
 from turnkeep.storage.catalog import NewSession
 from turnkeep.storage.codec import fingerprint
 from turnkeep.storage.database import Conflict, Transaction
@@ -30,7 +30,7 @@ class ForkPlan:
             self.id = catalog.new_id()
         else:
             # The id follows from the key, so the table's own uniqueness makes the fork idempotent.
-            seed = catalog.uid_of(source.db, source.state.log) + key.encode("utf-8", "surrogatepass")
+            seed = source.state.uid + key.encode("utf-8", "surrogatepass")
             self.id = hashlib.sha256(seed).hexdigest()[: catalog.ID_LENGTH]
 
     def check_same_arguments(self, log: int) -> None:
@@ -46,6 +46,7 @@ class ForkPlan:
     def insert(self, tx: Transaction, token: int) -> int:
         """Write the fork, leased under `token`, and return its log."""
         source, codec = self._source, self._source.codec
+        identity.require_log(tx, source.state.log, source.state.uid, source.state.epoch)
         catalog.pin_log(tx, source.state.log)
         parent = View(source.scope, source.id, source.state)
         parent.log = source.log_in(tx)

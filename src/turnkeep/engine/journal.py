@@ -19,6 +19,7 @@ _SYNC_ONLY = "this tool is asynchronous; run it with the run_tool of turnkeep.ai
 class Journal:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
+        # Never entered: unlike the lock itself, it is Python code, where a Ctrl-C could leave it held.
         self._changed = threading.Condition(writer.lock)
         # Calls inside run_tool, which others can wait for, and the thread that runs each, if one does.
         self._claimed: dict[str, int | None] = {}
@@ -29,22 +30,26 @@ class Journal:
 
         if callable(fn) and any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__))):
             raise InvalidInput(_SYNC_ONLY)
-        claimed = self.claim(key, fn, rerun, thread=threading.get_ident())
-        if isinstance(claimed, ToolResult):
-            return claimed
-        assert claimed is not None
+        thread = threading.get_ident()
+        if self._claimed.get(key) == thread:
+            raise InvalidState(f"call {key} would wait for itself; call run_tool once, outside the tool")
         try:
-            output = fn(**claimed.arguments)
-        except Exception as error:
-            return self.complete(key, content.described(error), True)
+            claimed = self.claim(key, fn, rerun, thread=thread)
+            if isinstance(claimed, ToolResult):
+                return claimed
+            assert claimed is not None
+            try:
+                output = fn(**claimed.arguments)
+            except Exception as error:
+                return self.complete(key, content.described(error), True)
+            if inspect.iscoroutine(output):
+                output.close()
+                raise InvalidInput(_SYNC_ONLY)
+            return self.complete(key, output, False)
         except BaseException:
-            self.abandon(key)
+            if self._claimed.get(key) == thread:
+                self.abandon(key)
             raise
-        if inspect.iscoroutine(output):
-            output.close()
-            self.abandon(key)
-            raise InvalidInput(_SYNC_ONLY)
-        return self.complete(key, output, False)
 
     @again_if_overtaken
     def claim(
@@ -56,9 +61,7 @@ class Journal:
         """
         if not callable(fn):
             raise InvalidInput(f"run_tool needs a function to call, not a {type(fn).__name__}")
-        with self._changed:
-            if thread is not None and self._claimed.get(key) == thread:
-                raise InvalidState(f"call {key} would wait for itself; call run_tool once, outside the tool")
+        with self._writer.lock:
             if not self._changed.wait_for(lambda: key not in self._claimed, timeout):
                 return None
             if key in self._unsaved:
@@ -73,7 +76,7 @@ class Journal:
     @again_if_overtaken
     def complete(self, key: str, output: object, is_error: bool) -> ToolResult:
         """Store what a claimed call gave. If that fails, the next `run_tool` stores it, running nothing."""
-        with self._changed:
+        with self._writer.lock:
             self._unsaved[key] = (output, is_error)
             try:
                 found = locate(self._writer, key)
@@ -84,23 +87,23 @@ class Journal:
                 self._let_go(key)
 
     def abandon(self, key: str) -> None:
-        with self._changed:
+        with self._writer.lock:
             self._let_go(key)
             # The interrupt matters more than this write: a start with no result reads as unknown anyway.
             with suppress(TurnkeepError):
-                call = locate(self._writer, key).call
-                self._update(
-                    key, "unknown", self._writer.meter.tools_end(self._writer, [call], "interrupted")
-                )
+                found = locate(self._writer, key)
+                if found.result is None and key not in self._unsaved:
+                    measured = self._writer.meter.tools_end(self._writer, [found.call], "interrupted")
+                    self._update(key, "unknown", measured)
 
     def _let_go(self, key: str) -> None:
-        self._claimed.pop(key, None)
         self._writer.call_ended(key)
         self._changed.notify_all()
+        self._claimed.pop(key, None)  # last, so that `run` does it all again after a Ctrl-C
 
     @again_if_overtaken
     def start(self, key: str, rerun: bool) -> None:
-        with self._changed:
+        with self._writer.lock:
             self._start(locate(self._writer, key), rerun)
 
     def _start(self, found: Located, rerun: bool) -> None:
@@ -113,11 +116,15 @@ class Journal:
             )
         self._require(found, "run", "pending", "waiting", "unknown")
         self._update(call.key, "running")
-        self._writer.call_began(call.key)
+        try:
+            self._writer.call_began(call.key)
+        except BaseException:
+            self._writer.call_ended(call.key)
+            raise
 
     @again_if_overtaken
     def finish(self, key: str, output: object, is_error: bool, *, ran: bool = True) -> ToolResult:
-        with self._changed:
+        with self._writer.lock:
             found = locate(self._writer, key)
             result = content.result_of(found.call, output, is_error)
             if found.result is None:
@@ -133,7 +140,7 @@ class Journal:
 
     @again_if_overtaken
     def hold(self, key: str) -> None:
-        with self._changed:
+        with self._writer.lock:
             found = locate(self._writer, key)
             self._check_not_stopped()
             self._require(found, "held", "pending", "waiting")
@@ -142,7 +149,7 @@ class Journal:
 
     @again_if_overtaken
     def deny(self, key: str, reason: str) -> ToolResult:
-        with self._changed:
+        with self._writer.lock:
             found = locate(self._writer, key)
             if found.result is None:
                 self._require(found, "denied", "pending", "waiting", "unknown")

@@ -1,6 +1,10 @@
 """Records a model's reply as it streams in."""
 
+import os
 import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 
@@ -8,10 +12,11 @@ from msgspec.structs import replace
 
 from turnkeep import providers
 from turnkeep.engine.delta_log import DeltaLog
+from turnkeep.engine.interrupts import watched_exit
 from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import AddText, Delta, NewText, PutHead, PutPart
 from turnkeep.model.entries import Entry, Sent, now_ms
-from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded
+from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded, TurnkeepError
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
 from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
 from turnkeep.providers import History, StreamFolder
@@ -38,6 +43,19 @@ class Reply:
         self._written: list[Text | Reasoning] = []  # the opening of each part that `write` fills
         self._bytes = 0
         self._message: Message | None = None
+        self._exit: weakref.ref[Callable[..., None]] | None = None
+
+    def _exit_looked_up(self, exit: Callable[..., None]) -> None:
+        if self._phase == "new":
+            pid = os.getpid()
+            self._exit = weakref.ref(exit, lambda _: self._block_was_left(pid))
+
+    def _block_was_left(self, pid: int) -> None:
+        """A Ctrl-C kept `__exit__` from running, or from finishing."""
+        self._exit = None
+        if pid == os.getpid():
+            with suppress(TurnkeepError):  # the writer's next step recovers the reply from the saved deltas
+                self._end(failed=True)
 
     def __enter__(self) -> Self:
         writer, history = self._writer, self._history
@@ -132,11 +150,13 @@ class Reply:
         origin = replace(self._origin, model=self._origin.model or named)
         return replace(head, origin=origin, time_ms=self._began_ms)
 
+    @watched_exit
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._raised = isinstance(error, Exception)
         self._end(failed=error is not None)
+        self._exit = None
         if self._was_stopped and error is None:
             raise self._writer.stopped()
         if error is None and self._stream and self._fed and not self._draft.done and not self._written:
@@ -158,21 +178,35 @@ class Reply:
     def _end(self, *, failed: bool) -> None:
         writer = self._writer
         with writer.lock:
-            if self._phase != "open":
-                return
-            self._deltas.close()
-            if not failed and self._written and not self._fed:
-                self._draft.done = True
-            message = self._draft.message()
-            try:
-                if not failed or writer.holds_lease:
-                    self._commit(message)
-            except BaseException:
-                writer.distrust_memory()  # its next step recovers the reply from the saved deltas
-                raise
-            finally:
-                self._phase = "ended"
-                writer.reply_ended()
+            if self._phase == "open":
+                self._deltas.close()
+                if not failed and self._written and not self._fed:
+                    self._draft.done = True
+                message, head = self._draft.message(), writer.state.head
+                try:
+                    self._phase = "ending"
+                    if not failed or writer.holds_lease:
+                        self._commit(message)
+                except BaseException as error:
+                    if not isinstance(error, Exception):
+                        self._save_what_came(head)
+                    writer.distrust_memory()  # its next step recovers the reply from the saved deltas
+                    raise
+                finally:
+                    self._let_go()
+            elif self._phase == "ending":
+                self._let_go()
+
+    def _let_go(self) -> None:
+        self._writer.reply_ended()
+        self._phase = "ended"
+
+    def _save_what_came(self, head: int) -> None:
+        """After a Ctrl-C in the commit, unless that went through."""
+        with suppress(TurnkeepError):
+            self._writer.refresh()
+            if self._writer.state.head == head:
+                self._deltas.flush()
 
     def _commit(self, message: Message) -> None:
         writer = self._writer

@@ -1,12 +1,15 @@
 """A session as this process sees it: where its log stands, and the context loaded from it."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from turnkeep import providers
+from turnkeep.engine.interrupts import unlock_after_fork
 from turnkeep.engine.recent import Recent
 from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
@@ -18,7 +21,7 @@ from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, SessionN
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.model.turn import Ending, TurnStatus, shown_status
 from turnkeep.providers import SentRequest
-from turnkeep.storage import catalog, leases, statuses
+from turnkeep.storage import catalog, identity, leases, statuses
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged, Filter
 from turnkeep.storage.database import Database, Source, Transaction
@@ -65,15 +68,19 @@ class Scope(NamedTuple):
 
 class View:
     def __init__(self, scope: Scope, id: str, state: State) -> None:
-        self.scope, self.db, self.id, self.state = scope, scope.db, id, state
+        self.scope, self.id, self.state = scope, id, state
+        # Whatever goes through this checks that the log is still this session's. `scope.db` does not.
+        look = partial(_new_epoch, weakref.ref(self), scope.db, id, state)
+        self.db = identity.for_log(scope.db, state.log, state.uid, state.epoch, look)
         self.codec = scope.codec.of(scope.namespace)  # its own, since a redaction adds to a writer's filter
         self.lock = threading.RLock()
-        self.log = self.log_in(scope.db)
+        self.log = self.log_in(self.db)
         self.damage: list[Damage] = []
         self._conversation: Conversation | None = None
         self._notes: dict[str, Any] = {}
         self._last_entry: Entry | None = None  # of the loaded conversation
         self._stored_bytes = 0
+        unlock_after_fork(self)
 
     def log_in(self, source: Source) -> Log:
         return Log(source, self.codec, self.state.log, self.state.base)
@@ -111,21 +118,26 @@ class View:
 
     def refresh(self) -> None:
         """Catch up with the database, reading only what is new."""
-        state = catalog.state_of(self.db, self.state.log)
-        if state is None:
-            raise SessionNotFound(f"session {self.id!r} has been removed from the store")
-        self.adopt(state)
+        self.adopt(self.stored_state())
+
+    def stored_state(self) -> State:
+        """Where the session stands in the database. Raises `SessionNotFound` if it is no longer there."""
+        return _stored_state(self.scope.db, self.id, self.state)
 
     def adopt(self, state: State) -> None:
-        old, self.state = self.state, state
+        # Nothing counts as loaded meanwhile, in case a read fails or a Ctrl-C lands.
+        old, conversation, self._conversation = self.state, self._conversation, None
         same_branch = (old.last_jump, old.context_start) == (state.last_jump, state.context_start)
-        if not same_branch or old.revision != state.revision or state.head < old.head:
+        same_past = (old.revision, old.epoch) == (state.revision, state.epoch) and state.head >= old.head
+        if not (same_branch and same_past):
             self.forget()
+            conversation = None
         elif state.head > old.head:
             self._notes.clear()
-            if conversation := self._conversation:
-                self._conversation = None  # stays so if the read fails
-                self._conversation = self.fold(self._read([(old.head + 1, state.head)]), conversation)
+        self.state = state
+        if conversation and state.head > old.head:
+            conversation = self.fold(self._read([(old.head + 1, state.head)]), conversation)
+        self._conversation = conversation
 
     def forget(self) -> None:
         """Drop what is loaded; the next use reads it again."""
@@ -288,6 +300,18 @@ class View:
             if any(map(stop, run.entries)):
                 break
         return runs
+
+
+def _stored_state(db: Database, id: str, known: State) -> State:
+    state = catalog.state_of(db, known.log)
+    if state is None or state.uid != known.uid:
+        raise SessionNotFound(f"session {id!r} has been removed from the store, or was lost in a failover")
+    return state
+
+
+def _new_epoch(reference: "weakref.ref[View]", db: Database, id: str, known: State) -> int:
+    view = reference()
+    return (view.stored_state() if view else _stored_state(db, id, known)).epoch
 
 
 def noted(name: str, value: Any, time_ms: int) -> Note:

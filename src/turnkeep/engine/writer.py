@@ -15,11 +15,18 @@ from turnkeep.engine.view import LAST_REQUEST, Commit, Scope, View, noted
 from turnkeep.history.pairing import Pairing
 from turnkeep.history.turns import carries_turn_on, opens_round
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, Sent, message_id, now_ms
-from turnkeep.model.errors import InvalidState, LeaseLost, OutcomeUnknown, Stopped, StorageError
+from turnkeep.model.errors import (
+    InvalidState,
+    LeaseLost,
+    OutcomeUnknown,
+    SessionNotFound,
+    Stopped,
+    StorageError,
+)
 from turnkeep.model.messages import Message, ToolCall, ToolResult
 from turnkeep.model.turn import TURN_NOTE
 from turnkeep.providers import SentRequest
-from turnkeep.storage import catalog, leases
+from turnkeep.storage import leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import NOTICE, decode_own
 from turnkeep.storage.database import Conflict, Source, Transaction
@@ -47,7 +54,7 @@ class Writer(View):
         super().__init__(scope, id, state)
         self.raise_on_unknown = raise_on_unknown
         self.meter = Meter()
-        self._fence = fence or Leased(self.db, id, state.token)
+        self._fence = fence or Leased(scope.db, id, state.token)
         self._running: set[str] = set()
         self._interrupt_reply: Callable[[], None] | None = None
         self._at_close: dict[str, Callable[[], None]] = {}
@@ -138,15 +145,45 @@ class Writer(View):
             self.refresh()
 
     def refresh(self) -> None:
-        super().refresh()
-        in_doubt, self._in_doubt = self._in_doubt, False
-        self._fence.compare(self.state)
-        if (
-            (in_doubt or self.state.streaming or self.state.stopping)
-            and self.holds_lease
-            and not self._interrupt_reply
-        ):
-            self.settle()
+        state = self.stored_state()
+        self.adopt(state)
+        self._fence.compare(state)
+        in_doubt = self._in_doubt
+        try:
+            self._in_doubt = False
+            if in_doubt and self.holds_lease:
+                self.confirm()
+            is_unsettled = in_doubt or self.state.streaming or self.state.stopping
+            if is_unsettled and self.holds_lease and not self._interrupt_reply:
+                self.settle()
+        except BaseException:
+            self._in_doubt = self._in_doubt or in_doubt
+            raise
+
+    def stored_state(self) -> State:
+        """It also raises if the database has undone what this writer was told it had stored."""
+        with self.lock:
+            try:
+                state = super().stored_state()
+            except SessionNotFound:
+                self._fence.compare(None)
+                raise
+            if self.holds_lease and state.epoch != self.state.epoch:
+                self._fence.compare(state)
+                self.check_lease()
+            if self.holds_lease and state.token == self._fence.token and state.head < self.state.head:
+                self.distrust_memory()
+                self.adopt(state)
+                raise StorageError(
+                    f"the database has lost the last writes to session {self.id!r}; try the step again",
+                    code="rolled_back",
+                )
+            return state
+
+    def confirm(self) -> None:
+        """Before a write is acknowledged because it was found: a synchronous standby may still lack it."""
+        if self.db.is_server:
+            self.write("confirm", lambda tx: None)
 
     def adopt(self, state: State) -> None:
         if state.revision != self.state.revision:
@@ -161,8 +198,8 @@ class Writer(View):
         return self._running
 
     def call_began(self, key: str) -> None:
-        self._running.add(key)
         self.meter.tool_begins(key)
+        self._running.add(key)
 
     def call_ended(self, key: str) -> None:
         self._running.discard(key)
@@ -354,10 +391,10 @@ class Writer(View):
         self._stored_bytes += size
         self._remember(old.head + 1, stored)
         self._in_doubt = False
-        self._announce(name, stored, began)
+        self.announce(name, stored, began)
         return stored
 
-    def _announce(self, name: str, stored: Sequence[Entry], began: float) -> None:
+    def announce(self, name: str, stored: Sequence[Entry], began: float) -> None:
         for observer in self.scope.observers:
             observer(Commit(self, name, stored, time.perf_counter() - began))
 
@@ -380,13 +417,13 @@ class Writer(View):
             while True:
                 with suppress(Moved):
                     result = self._write(name, fenced, durable)
-                    self._announce(name, (), began)
+                    self.announce(name, (), began)
                     return result
 
     def _write(self, name: str, work: Callable[[Transaction], T], durable: bool) -> T:
         while True:
             try:
-                return self.db.write(name, work, durable=durable)
+                return self.scope.db.write(name, work, durable=durable)
             except Conflict:
                 if not (self.holds_lease and self._caught_up_with_redaction()):
                     raise
@@ -398,17 +435,12 @@ class Writer(View):
 
     def _caught_up_with_redaction(self) -> bool:
         """After a failed requirement: whether it was the fence, and the write may be tried again."""
-        state = catalog.state_of(self.db, self.state.log)
+        state = None
+        with suppress(SessionNotFound):
+            state = self.stored_state()
         self._fence.compare(state)
         self.check_lease()
         assert state is not None
-        if state.head < self.state.head:
-            # Only a crash of the server can do this, by dropping writes that were not durable.
-            self.distrust_memory()
-            raise StorageError(
-                f"the database has lost the last writes to session {self.id!r}; try the step again",
-                code="rolled_back",
-            )
         changed = state.revision != self.state.revision
         has_moved = (state.head, state.stopping) != (self.state.head, self.state.stopping)
         self.adopt(state)
@@ -447,7 +479,7 @@ class Writer(View):
     def close(self) -> None:
         with self.lock:
             try:
-                with suppress(LeaseLost, Conflict):  # there is nothing left to give up
+                with suppress(LeaseLost, SessionNotFound, Conflict):  # there is nothing left to give up
                     if self.holds_lease:
                         with ExitStack() as stack:  # the lease is released even if a last save fails
                             for action in (self._release, *self._at_close.values()):
@@ -456,6 +488,7 @@ class Writer(View):
                 self._fence.end()
 
     def _release(self) -> None:
+        self.sync()  # the next holder must not find a commit that is still in doubt
         if self._interrupt_reply:
             self._interrupt_reply()
         self.heed_stop()
@@ -476,7 +509,7 @@ class Writer(View):
             return self.state.sealed
 
         try:
-            self.state.sealed = self.db.write("release", release, durable=False)
+            self.state.sealed = self.scope.db.write("release", release, durable=False)
         except StorageError as error:
             if error.code != "store_moved":  # there the lease ends with its lock, and nothing is lost
                 raise

@@ -19,7 +19,6 @@ from turnkeep.following.watcher import Snapshot, watcher_of
 from turnkeep.model.deltas import UNNAMED
 from turnkeep.model.entries import message_id
 from turnkeep.model.messages import Message
-from turnkeep.storage import catalog
 
 
 class MustRead(Exception):
@@ -28,7 +27,7 @@ class MustRead(Exception):
 
 class Follower:
     def __init__(self, view: View, after: str | None) -> None:
-        self._uid = catalog.uid_of(view.db, view.state.log)
+        self._uid = view.state.uid
         place = None if after is None else place_of(after, self._uid, view.id)
         self.feed = watcher_of(view.db).feed(view, self._uid)
         self.seen = self.feed.latest()

@@ -1,6 +1,5 @@
 """Hands out sessions with their leases, and closes those still open when the store closes."""
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -29,26 +28,22 @@ class OpenSessions:
     """The sessions that a store, with all its namespaces, holds leases on."""
 
     def __init__(self) -> None:
-        self._by_log: dict[int, Session] = {}
-        self._lock = threading.Lock()
+        self._sessions: dict[Session, None] = {}  # with no lock, which a forked child could find held
         self.resume_hooks = ResumeHooks()
 
     def add(self, session: Session) -> None:
-        with self._lock:
-            self._by_log[session._writer.state.log] = session
+        self._sessions[session] = None
 
     def remove(self, session: Session) -> None:
-        with self._lock:
-            if self._by_log.get(log := session._writer.state.log) is session:
-                del self._by_log[log]
+        self._sessions.pop(session, None)
 
-    def get(self, log: int) -> Session | None:
-        session = self._by_log.get(log)
-        return session if session and session._writer.holds_lease else None
+    def get(self, state: State) -> Session | None:
+        same = (session for session in self._sessions.copy() if session._writer.state.uid == state.uid)
+        return next((session for session in same if session._writer.holds_lease), None)
 
-    def tell(self, log: int) -> None:
+    def tell(self, state: State) -> None:
         """Have a session that waits in this process see a decision at once, unless it is in a step."""
-        writer = session._writer if (session := self.get(log)) else None
+        writer = session._writer if (session := self.get(state)) else None
         if writer and writer.state.status == "waiting" and writer.lock.acquire(blocking=False):
             try:
                 with suppress(TurnkeepError):  # the decision is stored; the writer's own next step will raise
@@ -59,7 +54,7 @@ class OpenSessions:
     def close(self, namespace: str | None = None) -> None:
         """Close them all, even if one fails."""
         with ExitStack() as stack:
-            for session in self._by_log.copy().values():
+            for session in self._sessions.copy():
                 if namespace in (None, session._writer.scope.namespace):
                     stack.callback(session.close)
 
@@ -165,7 +160,7 @@ class Leasing:
             plan = ForkPlan(self.view(id), before, key, prompt)
             if key is not None and (made := catalog.find(self._db, self.scope.namespace, plan.id)):
                 plan.check_same_arguments(made.log)
-                return self.open_sessions.get(made.log) or self.resume(plan.id)
+                return self.open_sessions.get(made) or self.resume(plan.id)
             if session := self._born_leased("fork", plan.id, plan.insert):
                 return session
 

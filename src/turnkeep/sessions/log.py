@@ -14,7 +14,7 @@ from turnkeep.engine.overtaking import Overtaken
 from turnkeep.engine.view import Scope
 from turnkeep.engine.writer import Writer
 from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, message_id, now_ms, number_of
-from turnkeep.model.errors import InvalidInput, InvalidState
+from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.messages import Message, ToolResult
 from turnkeep.model.values import plain
 from turnkeep.state import checks
@@ -120,8 +120,8 @@ class SessionLog:
                 try:
                     stored = _commit(writer, self._kind, parsed, entries, after, replacing)
                     return stored, _version(writer, revision)
-                except (Conflict, Overtaken) as error:
-                    if isinstance(error, Conflict) and not self._is_guest:
+                except (Conflict, SessionNotFound, Overtaken) as error:
+                    if not (self._is_guest or isinstance(error, Overtaken)):
                         raise
                     is_stale = True
 
@@ -134,7 +134,7 @@ class SessionLog:
         state = catalog.find(self._scope.db, self._scope.namespace, self.id)
         if state is None or state.deleted_at:
             self._writer = None
-        elif writer and writer.state.log == state.log:
+        elif writer and (writer.state.log, writer.state.uid) == (state.log, state.uid):
             writer.adopt(state)
         else:
             self._writer = Writer(self._scope, self.id, state, Guest())
@@ -170,7 +170,8 @@ def _version(writer: Writer | None, revision: int | None = None) -> str:
     if writer is None or not writer.state.head:
         return ""
     state = writer.state
-    return f"{state.log}.{state.head}.{state.revision if revision is None else revision}"
+    revision = state.revision if revision is None else revision
+    return f"{state.uid.hex()[:12]}.{state.epoch:x}.{state.head}.{revision}"
 
 
 def _parsed(messages: Sequence[Any], format: str | None) -> list[Message]:

@@ -267,7 +267,7 @@ class Store:
     def control(self, id: str) -> Control:
         """Stop, approve, queue an input or rename, with no lease, while another worker is in mid-turn."""
         view = ControlView(self._scope, id, self._leasing.find(id))
-        return Control(view, lambda: self._open_sessions.tell(view.state.log))
+        return Control(view, lambda: self._open_sessions.tell(view.state))
 
     def follow(
         self, id: str, *, after: str | None = None, timeout: float | None = None

@@ -6,8 +6,8 @@ from typing import Any, TypedDict, Unpack
 from msgspec import Struct
 
 from turnkeep.engine import access
+from turnkeep.engine.later import Later
 from turnkeep.engine.view import View, noted
-from turnkeep.engine.writer import Writer
 from turnkeep.model.entries import now_ms
 from turnkeep.model.errors import TurnkeepError
 from turnkeep.model.limits import checked_id
@@ -51,7 +51,6 @@ class SessionPreferences:
         self._records = view.records(PREFERENCE, object)
         self._lock = threading.Lock()  # not the session's, so that typing never waits for the disk
         self._unsaved: dict[str, Any] = {}
-        self._timer: threading.Timer | None = None
         self._failure: TurnkeepError | None = None
 
     def get(self) -> Preferences:
@@ -90,9 +89,8 @@ class SessionPreferences:
         """Save the draft and the scroll position now."""
         with self._view.lock:
             with self._lock:
-                values, timer, self._timer, self._failure = self._unsaved.copy(), self._timer, None, None
-            if timer is not None:
-                timer.cancel()
+                values, self._failure = self._unsaved.copy(), None
+                _drafts.discard(self._view.scope.db, self)
             if values:
                 self._view.write("draft", lambda tx: self._put(tx, values))
             with self._lock:
@@ -112,21 +110,24 @@ class SessionPreferences:
             self._unsaved = self._unsaved | {name: value}
             writer.before_close(PREFERENCE, self._close)
             at_exit.register(self.flush)
-            if self._timer is None:
-                self._timer = threading.Timer(WINDOW_SECONDS, self._flush_in_background, [writer])
-                self._timer.daemon = True
-                self._timer.start()
+            _drafts.add(writer.scope.db, self, WINDOW_SECONDS)
             failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
 
-    def _flush_in_background(self, writer: Writer) -> None:
+    def _flush_in_background(self) -> None:
+        writer = access.leased(self._view)
+        if not writer.lock.acquire(timeout=0.01):  # one busy session must not hold up the others' drafts
+            _drafts.add(writer.scope.db, self, 0.01)
+            return
         try:
             self.flush()
         except TurnkeepError as error:
             self._failure = error  # the values stay queued, and the next call raises this
             if not writer.holds_lease:
                 at_exit.unregister(self.flush)
+        finally:
+            writer.lock.release()
 
     def _close(self) -> None:
         try:
@@ -140,3 +141,11 @@ class SessionPreferences:
     def _put(self, tx: Transaction, values: dict[str, Any]) -> None:
         for name, value in values.items():
             self._records.put(tx, name, value)
+
+
+def _flush_all(due: list[SessionPreferences]) -> None:
+    for preferences in due:
+        preferences._flush_in_background()
+
+
+_drafts = Later("turnkeep-drafts", _flush_all)

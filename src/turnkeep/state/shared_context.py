@@ -45,7 +45,7 @@ class SharedContexts:
             state = catalog.find(writer.db, writer.scope.namespace, checked_id(source, "a session id"))
             if state is None:
                 raise SessionNotFound(f"there is no session {source!r} to share; list the sessions")
-            id = id or f"{catalog.uid_of(writer.db, state.log).hex()[:12]}-{state.head}"
+            id = id or f"{state.uid.hex()[:12]}-{state.head}"
             if known := self._find(id):
                 return known
             messages = View(writer.scope, source, state).conversation().context()

@@ -28,6 +28,8 @@ class State(msgspec.Struct, array_like=True):
     """Where a session's log and lease stand."""
 
     log: int
+    uid: bytes  # whose the number `log` is, and the server's epoch when this was read: see `identity`
+    epoch: int
     base: int
     head: int
     sealed: int
@@ -66,7 +68,8 @@ class NewSession(msgspec.Struct, kw_only=True):
 
 
 STATE_COLUMNS = (
-    "log, base, head, sealed, context_start, last_jump, revision, token, holder,"
+    "log, (SELECT uid FROM logs WHERE logs.log = sessions.log), epoch(),"
+    " base, head, sealed, context_start, last_jump, revision, token, holder,"
     " expires_at - now_us(), listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind,"
     f" archived_at, deleted_at, {streams.ARE_THERE}, pending_inputs, status, stopping"
 )
@@ -239,11 +242,6 @@ def new_id() -> str:
 def pin_log(tx: Transaction, log: int) -> None:
     """Lock a log's row, so that a fork and a prune of it take turns. Its writer is not held up."""
     tx.require("SELECT 1 FROM logs WHERE log = ? FOR UPDATE", log)
-
-
-def uid_of(source: Source, log: int) -> bytes:
-    """Identifies a log for good. Its integer id means something only inside one database."""
-    return bytes(source.query("SELECT uid FROM logs WHERE log = ?", log)[0][0])
 
 
 def info_of(source: Source, codec: Codec, log: int) -> SessionInfo | None:

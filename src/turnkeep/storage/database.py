@@ -1,8 +1,8 @@
 """What the rest of turnkeep knows of a database.
 
 Queries are written once, with `?` placeholders, in the SQL that SQLite and PostgreSQL share. Both also
-offer `now_us()` (the database's clock), `greatest(a, b)`, a trailing ` FOR UPDATE`, and `own_slot()` (a
-short text that no other open transaction has).
+offer `now_us()` (the database's clock), `greatest(a, b)`, a trailing ` FOR UPDATE`, `own_slot()` (a short
+text that no other open transaction has), and `epoch()` (see `identity`).
 """
 
 from abc import ABC, abstractmethod
@@ -132,6 +132,10 @@ class Database(Source, ABC):
     def query(self, sql: str, *params: Any) -> list[Row]:
         """Run one read, outside any transaction."""
 
+    @abstractmethod
+    def reading(self, read: Callable[[Transaction], T]) -> T:
+        """Run `read` on one connection, outside any transaction. It may be run again."""
+
     def now(self) -> int:
         """By the database's clock, in microseconds."""
         return int(self.query("SELECT now_us()")[0][0])
@@ -168,7 +172,7 @@ class Database(Source, ABC):
         return self.write(name, work, durable=False)
 
     @abstractmethod
-    def snapshot(self, read: Callable[[Source], T]) -> T:
+    def snapshot(self, read: Callable[[Transaction], T]) -> T:
         """Run `read` once, on a view of the database that no writer changes."""
 
     @abstractmethod

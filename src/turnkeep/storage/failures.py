@@ -22,6 +22,7 @@ _ADVICE = {
     "authentication_failed": "check the user name and the password",
     "commit_unknown": "the write may have been kept; read the session again once the server is back",
     "store_moved": "nothing was written; close every program that has the store open, then open it again",
+    "server_restarted": "run it again; what it had finished stays done",
     "closed": "open it again",
     "sql_failed": "run `turnkeep doctor`",
 }

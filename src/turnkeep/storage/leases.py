@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from turnkeep.model.errors import SessionBusy
-from turnkeep.storage import catalog, processes
+from turnkeep.storage import catalog, identity, processes
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Conflict, Database, Transaction
@@ -50,7 +50,7 @@ def acquire_if_free(db: Database, namespace: str, id: str) -> State | None:
         f"WITH taken AS ({_GRANT} WHERE namespace = ? AND id = ? AND token IN (0, ?)"
         " AND deleted_at = 0 AND archived_at = 0 RETURNING *),"
         " to_be_indexed AS (INSERT INTO unindexed SELECT namespace, log, head, 0 FROM taken"
-        f" ON CONFLICT DO NOTHING) SELECT {catalog.STATE_COLUMNS} FROM taken"
+        f" ON CONFLICT DO NOTHING) SELECT {catalog.STATE_COLUMNS} FROM taken AS sessions"
     )
     state = None
     db.holders.hold(0, token)  # before anyone can see it; the log is not known yet
@@ -75,6 +75,7 @@ def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
         params += [seen.token, seen.head, seen.revision]
 
     def take(tx: Transaction) -> None:
+        identity.require_log(tx, seen.log, seen.uid, seen.epoch)
         grant(tx, db, seen.log, token, only_if, *params)
         catalog.to_be_indexed(tx, seen.log)
 
@@ -90,7 +91,7 @@ def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
         if isinstance(error, Conflict):
             return None
         raise
-    if state is None or state.token not in (0, token):
+    if state is None or state.uid != seen.uid or state.token not in (0, token):
         db.holders.drop(token)
         return None
     state.token = token
@@ -102,21 +103,25 @@ def release(tx: Transaction, log: int, token: int) -> None:
     tx.require(sql, log, token)
 
 
+def fence_of(state: State) -> tuple[int, int, int, int, int]:
+    return state.log, state.token, state.head, state.revision, state.stopping
+
+
+def _identify(tx: Transaction, state: State) -> None:
+    if not state.token:  # a token is found in no other row, and nobody else has written under it
+        identity.require_log(tx, state.log, state.uid, state.epoch)
+
+
 def fence(tx: Transaction, state: State) -> None:
     """Fail the transaction unless the writer holds the lease and its view of the log is current."""
-    tx.require(
-        f"SELECT 1 FROM sessions {_FENCE} FOR UPDATE",
-        state.log,
-        state.token,
-        state.head,
-        state.revision,
-        state.stopping,
-    )
+    _identify(tx, state)
+    tx.require(f"SELECT 1 FROM sessions {_FENCE} FOR UPDATE", *fence_of(state))
 
 
 def advance(tx: Transaction, state: State, columns: Mapping[str, int | str], *, touch: bool) -> None:
     """`fence`, and set these columns in the same statement. `touch` also notes the time."""
+    _identify(tx, state)
     changes = ", ".join([f"{name} = ?" for name in columns])
     appended = ", appended_at = now_us()" if touch else ""
     sql = f"UPDATE sessions SET {changes}{appended} {_FENCE}"
-    tx.require(sql, *columns.values(), state.log, state.token, state.head, state.revision, state.stopping)
+    tx.require(sql, *columns.values(), *fence_of(state))

@@ -1,10 +1,11 @@
 """The deltas of the reply in progress. They fold into one message, and go, when it ends."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from turnkeep.model.deltas import Delta, Draft
 from turnkeep.storage.codec import Codec, Damaged, pack, unpack
-from turnkeep.storage.database import Source, Transaction
+from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.log.reading import MAX_NUMBER, position
 
 _FIRST = f"log * {MAX_NUMBER + 1}"
@@ -13,12 +14,48 @@ ARE_THERE = (
     f"CASE WHEN EXISTS (SELECT 1 FROM deltas WHERE position BETWEEN {_FIRST} AND {_FIRST} + {MAX_NUMBER})"
     " THEN 1 ELSE 0 END"
 )
+_FENCED = "JOIN sessions USING (log, token, head, revision, stopping)"
+_ADD_TOGETHER = (
+    "WITH fit AS (SELECT new.* FROM unnest(?::BIGINT[], ?::BIGINT[], ?::BIGINT[], ?::BIGINT[], ?::BIGINT[],"
+    f" ?::BIGINT[], ?::BYTEA[]) AS new(log, token, head, revision, stopping, position, data) {_FENCED}"
+    f" WHERE position & {MAX_NUMBER} = 0 OR (SELECT true FROM deltas WHERE position = new.position - 1)),"
+    f" locked AS (SELECT fit.* FROM fit {_FENCED} FOR UPDATE OF sessions SKIP LOCKED),"
+    " added AS (INSERT INTO deltas SELECT position, data FROM locked"
+    " ON CONFLICT (position) DO UPDATE SET data = excluded.data RETURNING position)"
+    " SELECT token, position IN (SELECT position FROM added) FROM fit"
+)
 
 
 def add(tx: Transaction, codec: Codec, log: int, number: int, deltas: list[Delta]) -> None:
     # Replacing makes it safe to send a row again when its first commit was in doubt.
     sql = "INSERT INTO deltas VALUES (?, ?) ON CONFLICT (position) DO UPDATE SET data = excluded.data"
     tx.run(sql, position(log, number), codec.encrypt(pack(deltas), log, "delta", number))
+
+
+class NewRow(NamedTuple):
+    """A row of deltas, with what fences it."""
+
+    log: int
+    token: int
+    head: int
+    revision: int
+    stopping: int
+    position: int
+    data: bytes
+
+
+def new_row(codec: Codec, fence: tuple[int, int, int, int, int], number: int, deltas: list[Delta]) -> NewRow:
+    log = fence[0]
+    return NewRow(*fence, position(log, number), codec.encrypt(pack(deltas), log, "delta", number))
+
+
+def add_together(db: Database, rows: Sequence[NewRow]) -> dict[int, bool]:
+    """On a server: the rows of many sessions, in one statement that waits for no lock.
+
+    By token, whether each was added or found its session busy. One that failed its fence, or whose
+    previous row is missing, is left out.
+    """
+    return dict(db.write_repeatable("delta", _ADD_TOGETHER, *map(list, zip(*rows, strict=True))))
 
 
 def require(tx: Transaction, log: int, number: int) -> None:

@@ -133,14 +133,17 @@ class PostgresDatabase(Database):
             return LimitExceeded(f"{self.label}: {cause}; use a shorter namespace, id, key or directory")
         return failure(_CODE_OF_STATE.get(error.state, "sql_failed"), self.label, cause)
 
-    def query(self, sql: str, *params: Any) -> list[Row]:
+    def reading(self, read: Callable[[Transaction], T]) -> T:
         # The statements of one message share a transaction, which is what SET LOCAL needs.
-        return self._attempt(lambda link: Batch(link, self._exchange, self._in_schema).query(sql, *params))
+        return self._attempt(lambda link: read(Batch(link, self._exchange, self._in_schema)))
+
+    def query(self, sql: str, *params: Any) -> list[Row]:
+        return self.reading(lambda source: source.query(sql, *params))
 
     def query_payloads(self, sql: str, *params: Any) -> list[Row]:
         return self.query(in_binary(sql), *params)
 
-    def snapshot(self, read: Callable[[Source], T]) -> T:
+    def snapshot(self, read: Callable[[Transaction], T]) -> T:
         prelude = (
             f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {self._in_schema};"
             " SET LOCAL idle_in_transaction_session_timeout = 0"

@@ -29,6 +29,9 @@ class _Loan:
     connection: Connection | None = None
     bell: "threading.Lock | None" = None  # held while it waits
 
+    def __init__(self, urgent: bool) -> None:
+        self.urgent = urgent
+
 
 class Pool:
     def __init__(self, url: PostgresUrl, connector: Connector, timeout: float) -> None:
@@ -46,10 +49,10 @@ class Pool:
         self._served_at = self._full_at = 0.0
 
     def lend(self, action: Callable[[Connection], T], *, urgent: bool = False) -> T:
-        """An `urgent` action waits for nobody, even if that takes one connection more than the pool's size."""
-        loan = _Loan()
+        """An `urgent` action waits for nobody, even if that takes one connection past the pool size."""
+        loan = _Loan(urgent)
         try:
-            result = action(self._take(loan, urgent))
+            result = action(self._take(loan))
             self._leave(loan)
             return result
         except BaseException:
@@ -60,10 +63,10 @@ class Pool:
                 raise
             raise
 
-    def _take(self, loan: _Loan, urgent: bool) -> Connection:
+    def _take(self, loan: _Loan) -> Connection:
         asked_at = time.monotonic()
         with self._lock:
-            if urgent:
+            if loan.urgent:
                 self._queue = {loan: None, **self._queue}
             else:
                 self._queue[loan] = None
@@ -118,7 +121,7 @@ class Pool:
             if connection is not None and connection.fell_silent:
                 _close_all(self._idle)  # they went the same way, and each would cost another wait
             elif connection is not None and not connection.closed:
-                self._served_at = now
+                self._served_at = self._served_at if loan.urgent else now
                 self._idle.append((connection, now))
             if self._closed:
                 _close_all(self._idle)

@@ -34,7 +34,8 @@ class Connection(Transaction):
 
     def __init__(self, raw: apsw.Connection, timeout: float) -> None:
         self.raw = raw
-        self.execute = raw.cursor().execute
+        self._cursor = raw.cursor()
+        self.execute = self._cursor.execute
         self.sync_level = ""
         self.version_of_new_wal: list[Row] | None = None  # until its first write, if it made the WAL
         self.waiter = _Waiter(timeout)
@@ -50,12 +51,22 @@ class Connection(Transaction):
         raw.set_busy_handler(self.waiter)
         raw.set_wal_hook(note_wal_size)
         raw.create_scalar_function("now_us", lambda *_: time.time_ns() // 1000, 0)
+        raw.create_scalar_function("epoch", lambda *_: 0, 0)  # a file does not fail apart from its clients
         raw.create_scalar_function("own_slot", lambda *_: "0", 0)  # there is one writer at a time
         raw.create_scalar_function("greatest", max, 2, deterministic=True)  # type: ignore[arg-type]
+
+    def abandon(self) -> None:
+        """End whatever a Ctrl-C left under way."""
+        self._cursor.close(force=True)
+        self._cursor = self.raw.cursor()
+        self.execute = self._cursor.execute
+        if self.raw.in_transaction:
+            self.execute("ROLLBACK")
 
     def sync_at(self, level: str) -> None:
         self.version_of_new_wal = None
         if level != self.sync_level:
+            self.sync_level = ""  # unknown, should a Ctrl-C come next
             self.execute(f"PRAGMA synchronous = {level}")
             self.sync_level = level
 

@@ -60,7 +60,7 @@ class SqliteDatabase(Database):
         self.upkeep = SqliteUpkeep(self, self.using)
         self.holders: LockFile = LockFile(None if self.in_memory else path + "-leases")
         self._idle: list[Connection] = []
-        self._lent = 0
+        self._lent: dict[int, list[Connection]] = {}
         self._pool_lock = threading.Lock()
         self._write_lock = threading.RLock()
         self._forced_checkpoint_pages = WAL_LIMIT_PAGES
@@ -127,26 +127,44 @@ class SqliteDatabase(Database):
         return self._lend(action)
 
     def _lend(self, action: Callable[[Connection], T]) -> T:
-        with self._pool_lock:
-            self._check_open()
-            if self._place and self._place.refusal:
-                raise self._place.error()
-            self._lent += 1
-            connection = self._idle.pop() if self._idle else None
+        loan: list[Connection] = []
         try:
-            connection = connection or self._connect()
-            return action(connection)
-        except _ERRORS as error:
-            if connection and self._place and self._place.has_left():
-                raise self._give_up(connection) from error
-            raise self._translated(error, connection) from error
-        finally:
             with self._pool_lock:
-                self._lent -= 1
-                if connection and self.closed:
-                    self._disconnect(connection)
-                elif connection:
-                    self._idle.append(connection)
+                self._check_open()
+                if self._place and self._place.refusal:
+                    raise self._place.error()
+                self._lent[id(loan)] = loan
+                loan += self._idle[-1:]
+                del self._idle[-1:]  # with no call between the two, where a Ctrl-C could land
+            if not loan:
+                loan.append(self._connect())
+            result = action(loan[0])
+            self._take_back(loan)
+            return result
+        except BaseException as error:
+            try:
+                if isinstance(error, _ERRORS):
+                    if loan and self._place and self._place.has_left():
+                        raise self._give_up(loan[0]) from error
+                    raise self._translated(error, *loan) from error
+                if loan and not isinstance(error, Exception):
+                    with suppress(apsw.Error):
+                        loan[0].abandon()
+                raise
+            finally:
+                self._take_back(loan)
+
+    def _take_back(self, loan: list[Connection]) -> None:
+        """It can be repeated after a Ctrl-C at any point."""
+        with self._pool_lock:
+            self._idle += loan
+            del loan[:]
+            if self.closed:
+                self._close_idle()
+            self._lent.pop(id(loan), None)
+
+    def reading(self, read: Callable[[Transaction], T]) -> T:
+        return self.using(read)
 
     def _give_up(self, connection: Connection) -> StorageError:
         def empty_wal() -> bool:
@@ -171,7 +189,7 @@ class SqliteDatabase(Database):
     def query(self, sql: str, *params: Any) -> list[Row]:
         return self.using(lambda connection: connection.query(sql, *params))
 
-    def snapshot(self, read: Callable[[Source], T]) -> T:
+    def snapshot(self, read: Callable[[Transaction], T]) -> T:
         def in_transaction(connection: Connection) -> T:
             connection.run("BEGIN")
             try:
@@ -208,12 +226,16 @@ class SqliteDatabase(Database):
                 self._checkpoint(connection)
             return result
 
-        if not self._write_lock.acquire(timeout=self.settings.timeout):
-            raise failure("lock_timeout", self.label, "another thread kept the write lock")
+        # `extend` takes the lock and records that in one step, which a Ctrl-C cannot part.
+        acquired: list[bool] = []
         try:
+            acquired.extend(map(self._write_lock.acquire, (True,), (self.settings.timeout,)))
+            if not acquired[0]:
+                raise failure("lock_timeout", self.label, "another thread kept the write lock")
             return self._lend(transact)
         finally:
-            self._write_lock.release()
+            if True in acquired:
+                self._write_lock.release()
 
     def _checkpoint(self, connection: Connection) -> None:
         pages, connection.wal_pages[0] = connection.wal_pages[0], 0
@@ -289,7 +311,7 @@ class SqliteDatabase(Database):
         while self._idle:
             self._disconnect(self._idle.pop())
 
-    def _translated(self, error: Exception, connection: Connection | None) -> StorageError:
+    def _translated(self, error: Exception, connection: Connection | None = None) -> StorageError:
         code = _CODE_OF_RESULT.get(getattr(error, "result", 0), "sql_failed")
         if isinstance(error, UnicodeDecodeError):
             code = "corrupt"
@@ -315,7 +337,7 @@ class SqliteDatabase(Database):
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:
-            self.closed = self.closed or self._lent > 0
+            self.closed = self.closed or bool(self._lent)
         self._pool_lock.release()
         self._write_lock.release()
 

@@ -47,3 +47,7 @@ WHERE worker <> '' AND (status IN ('unfinished', '') OR pending_inputs > 0);
 
 -- A search reads these sessions' titles, which the search index does not hold.
 CREATE INDEX sessions_titled ON sessions (namespace) WHERE title_source IN ('user', 'generated');
+
+-- Changes whenever the server may have gone back: with a restart, a failover or a restore.
+CREATE FUNCTION epoch() RETURNS BIGINT LANGUAGE sql STABLE
+AS $$ SELECT (date_part('epoch', pg_postmaster_start_time()) * 1000000)::BIGINT $$;
