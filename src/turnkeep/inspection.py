@@ -215,6 +215,14 @@ def item_indexes(history: History, longest_round: int) -> dict[str, int]:
     return sources
 
 
+def repaired_messages(reader: SessionReader) -> tuple[list[Message], list[str]]:
+    """The context after the repairs of the strictest format, for another agent; and those worth telling."""
+    history = reader.history("anthropic")
+    messages = history._plan.messages[: -1 if history._plan.continuation else None]
+    quiet = ("reasoning", "continue_turn", "tools")  # of a request, and not of the conversation
+    return messages, [one.message for one in history.repairs if not any(word in one.rule for word in quiet)]
+
+
 def migration_count(target: str) -> int:
     return len(known_migrations("postgresql" if is_postgres(target) else "sqlite"))
 

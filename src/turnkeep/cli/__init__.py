@@ -20,6 +20,7 @@ COMMANDS = {
     "acp": "chat:acp",
     "import": "importing:import_",
     "export": "exporting:export",
+    "resume": "exporting:resume",
     "fork": "branching:fork",
     "rewind": "branching:rewind",
     "rename": "tidying:rename",

@@ -2,9 +2,11 @@
 
 import base64
 import hashlib
+import json
 import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -51,6 +53,11 @@ def as_count(value: object) -> int:
     return int(value) if isinstance(value, float) and 0 < value < _MAX_COUNT else 0
 
 
+def as_cost(value: object) -> Decimal | None:
+    """A source's price in dollars. Tools write 0 for a model whose price they do not know."""
+    return Decimal(str(value)) if isinstance(value, int | float) and 0 < value < 10**5 else None
+
+
 def as_time(value: object) -> int:
     """Milliseconds since 1970 from ISO 8601 text, seconds or milliseconds; 0 for anything else."""
     if isinstance(value, str):
@@ -78,6 +85,14 @@ def json_column(value: object) -> Any:
         return from_json(value) if isinstance(value, str | bytes) else None
     except ValueError:
         return None
+
+
+def json_file(path: Path) -> Json:
+    """A tool's settings. Empty if there are none, or they are not plain JSON."""
+    try:
+        return as_object(json.loads(path.read_bytes()))
+    except (OSError, ValueError):
+        return {}
 
 
 def rest_of(record: Json, known: Iterable[str]) -> Json:
@@ -137,6 +152,12 @@ def file_from_url(url: str, media_type: object = None, name: str | None = None) 
 def simplest(parts: list[Text | File | Opaque]) -> str | list[Text | File | Opaque]:
     """A tool's output as a string, if it is one text."""
     return parts[0].text if len(parts) == 1 and isinstance(parts[0], Text) else parts or ""
+
+
+def as_harness(message: Message) -> Message:
+    """Mark what a tool tells its model about itself, which another agent should not be told."""
+    message.synthetic, message.audience, message.harness = True, "model", True
+    return message
 
 
 def notice(text: str, time_ms: int = 0) -> Message:

@@ -14,8 +14,8 @@ from turnkeep.interchange.own_files import OwnFiles
 from turnkeep.interchange.pipeline.intake import Intake
 from turnkeep.interchange.pipeline.staging import Staging
 from turnkeep.interchange.reading.database import SIDECARS, stamp_of
-from turnkeep.interchange.reading.source import Source
-from turnkeep.interchange.registry import IMPORTERS, importers
+from turnkeep.interchange.reading.source import Memo, Source
+from turnkeep.interchange.registry import IMPORTERS, importers, is_companion
 from turnkeep.interchange.report import FileReport, ImportReport
 from turnkeep.model.errors import InvalidInput
 from turnkeep.sessions.store import Store
@@ -28,6 +28,8 @@ from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 PathName = str | os.PathLike[str]
 OnProgress = Callable[[int, int], None]
 
+# Raise it when an importer learns to read more: files that were read before are then read again.
+REVISION = 2
 _LEDGER = "turnkeep.imported_file"
 _UNREADABLE = (OSError, apsw.Error, Damaged, RecursionError, *MALFORMED)
 _NOT_ENTERED = frozenset({".git", "node_modules", "__pycache__"})
@@ -58,15 +60,23 @@ def import_sessions(
     Formats are detected by content. Importing again adds only what is new. A bad file is reported and
     does not stop the others. `progress` hears the bytes done and the bytes in all.
     """
-    if store._db.settings.read_only:
-        raise failure("read_only", store._db.label, "importing is a write")
     if paths is None:
         files = [
             file._replace(named=False) for _, place in default_locations() for file in find_files([place])
         ]
     else:
         files = list(find_files([paths] if isinstance(paths, str | os.PathLike) else paths))
-    return _Run(store, files, progress).run()
+    return import_files(store, files, progress)[0]
+
+
+def import_files(
+    store: Store, files: list[Found], progress: OnProgress | None = None
+) -> tuple[ImportReport, list[str]]:
+    """Also gives the paths that are worth another try, as when a session was busy."""
+    if store._db.settings.read_only:
+        raise failure("read_only", store._db.label, "importing is a write")
+    run = _Run(store, files, progress)
+    return run.run(), run.incomplete
 
 
 def default_locations() -> list[tuple[str, Path]]:
@@ -79,7 +89,7 @@ def default_locations() -> list[tuple[str, Path]]:
     ]
 
 
-def find_files(paths: Iterable[PathName]) -> Iterator[Found]:
+def find_files(paths: Iterable[PathName], on_folder: Callable[[str], object] = str) -> Iterator[Found]:
     """Each file once. Links are followed when they are named, and not when a folder holds them."""
     seen: set[str] = set()
     for given in paths:
@@ -92,7 +102,7 @@ def find_files(paths: Iterable[PathName]) -> Iterator[Found]:
             yield Found(path, 0, True, _cause(error))
             continue
         if stat.S_ISDIR(status.st_mode):
-            files = _walk(path, named=True)
+            files = _walk(path, on_folder, named=True)
         else:
             trouble = "" if stat.S_ISREG(status.st_mode) else "it is no regular file; save it to one first"
             files = iter([Found(path, status.st_size, True, trouble)])
@@ -102,7 +112,8 @@ def find_files(paths: Iterable[PathName]) -> Iterator[Found]:
                 yield file
 
 
-def _walk(folder: str, *, named: bool) -> Iterator[Found]:
+def _walk(folder: str, on_folder: Callable[[str], object], *, named: bool) -> Iterator[Found]:
+    on_folder(folder)
     try:
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: (entry.is_dir(follow_symlinks=False), entry.name))
@@ -114,7 +125,7 @@ def _walk(folder: str, *, named: bool) -> Iterator[Found]:
         if entry.is_symlink():
             yield Found(entry.path, 0, False, "it is a link; name it on its own to follow it")
         elif entry.is_dir():
-            yield from () if entry.name in _NOT_ENTERED else _walk(entry.path, named=False)
+            yield from () if entry.name in _NOT_ENTERED else _walk(entry.path, on_folder, named=False)
         elif entry.is_file() and not (
             entry.name.endswith(SIDECARS) and entry.name.rpartition("-")[0] in names
         ):
@@ -141,13 +152,16 @@ class _Run:
         self._ledger = Records(store._scope.codec, NAMESPACE_ITSELF, _LEDGER, _Seen)
         self._done, self._total = 0, sum(file.size for file in files)
         self._own_files = OwnFiles(store)
+        self._memo: Memo = {}
+        self.incomplete: list[str] = []
 
     def run(self) -> ImportReport:
         report = ImportReport()
         with self._staging.compressor:
             for file in self._files:
                 self._tell(0)
-                report.files.append(self._import(file))
+                if file.named or not is_companion(file.path):
+                    report.files.append(self._import(file))
                 self._done += file.size
             self._staging.finish()
         self._tell(0)
@@ -161,12 +175,13 @@ class _Run:
         report = FileReport(Path(file.path))
         trouble = file.trouble
         if not trouble:
-            source = Source(report.path, on_progress=lambda done: self._tell(min(done, file.size)))
+            source = Source(report.path, lambda done: self._tell(min(done, file.size)), self._memo)
             try:
                 trouble = self._read(file, source, report)
             except _UNREADABLE as error:
                 trouble = _cause(error)
             report.problems = source.problems
+            report.notes += [*source.notes, *_not_understood(source, report.format)]
         if trouble and (report.imported or report.unchanged):
             report.problems.append(f"the rest was left out: {trouble}")
         elif trouble:
@@ -184,7 +199,7 @@ class _Run:
         seen = self._last_seen(key)
         if (
             seen
-            and seen.stamp == stamp
+            and seen.stamp == self._whole_stamp(stamp, seen.format, report.path)
             and bulk.all_exist(self._scope.db, self._scope.namespace, seen.sessions)
         ):
             report.format, report.unchanged, report.skipped = seen.format, seen.sessions, seen.skipped
@@ -196,6 +211,7 @@ class _Run:
             )
             if not report.format and (source.database or source.sample or source.problems):
                 return _unknown(source)
+            stamp = self._whole_stamp(stamp, report.format or "", report.path)
             try:
                 if report.format:
                     importers()[report.format].read(source, intake)
@@ -211,6 +227,7 @@ class _Run:
             intake.skip(f"{intake.empty_sessions} of its sessions are empty: they hold no messages")
 
         def remember(tx: Transaction) -> None:
+            self.incomplete += [file.path] * intake.is_incomplete
             now = _Seen(
                 "" if intake.is_incomplete else stamp, report.format or "", sessions, intake.aliases, []
             )
@@ -221,11 +238,25 @@ class _Run:
             self._staging.afterwards(remember)
         return ""
 
+    def _whole_stamp(self, stamp: str, format: str, path: Path) -> str:
+        """With whatever else decides what the file gives."""
+        more = getattr(importers().get(format), "stamp", None)
+        return f"{REVISION} {stamp} {more(path, self._memo) if more else ''}"
+
     def _last_seen(self, key: str) -> _Seen | None:
         try:
             return self._ledger.get(self._scope.db, key)
         except Damaged:
             return None  # only a shortcut is lost: the file is read again, and the record replaced
+
+
+def _not_understood(source: Source, format: str | None) -> Iterator[str]:
+    if source.unknown:
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in source.unknown.most_common(10))
+        yield (
+            f"{format} {source.version[:40] or 'of unknown version'} wrote what may be conversation, and is"
+            f" not understood: {kinds}; a later turnkeep may read it"
+        )
 
 
 def _unknown(source: Source) -> str:

@@ -1,5 +1,6 @@
 """The known formats. Adding one takes a module and a line here."""
 
+import os
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
@@ -25,10 +26,13 @@ IMPORTERS = {
     "atif": "atif",
     "codex": "codex",
     "pi": "pi",
+    "copilot-cli": "copilot_cli",
+    "qwen-code": "qwen_code",
     "claude-code": "claude_code",
     "gemini-cli": "gemini_cli",
     "chat": "chat",
 }
+AGENTS = ("claude-code", "codex", "gemini-cli", "opencode", "pi")  # those that a session can be handed to
 # Format to "module:function".
 EXPORTERS = {
     "json": "exporters.lossless:export_json",
@@ -38,10 +42,14 @@ EXPORTERS = {
     "zed": "exporters.zed:export_zed",
     "zed-older": "exporters.zed:export_for_older_zed",
 }
-EXPORT_FORMATS = (*EXPORTERS, *FORMATS)
+EXPORT_FORMATS = (*EXPORTERS, *AGENTS, *FORMATS)
 
 
 class Importer(Protocol):
+    """A module. It may also have `is_companion(path)`, for the files that are read along with a transcript;
+    `companions()`, those outside its locations; and `stamp(path, memo)`, which changes when they do.
+    """
+
     def locations(self) -> list[Path]:
         """Where the tool keeps its sessions by default, whether or not it is installed."""
 
@@ -58,11 +66,22 @@ def importers() -> dict[str, Importer]:
     }
 
 
+def is_companion(path: str) -> bool:
+    path = os.path.abspath(path).replace(os.sep, "/")
+    return any(test(path) for test in _companion_tests())
+
+
+@cache
+def _companion_tests() -> list[Callable[[str], bool]]:
+    return [test for module in importers().values() if (test := getattr(module, "is_companion", None))]
+
+
 def exporter(format: str) -> Callable[[SessionReader], str]:
     if format not in EXPORT_FORMATS:
         known = ", ".join(EXPORT_FORMATS)
         raise InvalidInput(f"unknown format {format!r:.60}; use one of {known}", code="unknown_format")
-    module, _, name = EXPORTERS.get(format, "exporters.request:export_request").partition(":")
+    shared = "handoff.agents:export_for_agent" if format in AGENTS else "exporters.request:export_request"
+    module, _, name = EXPORTERS.get(format, shared).partition(":")
     function = getattr(import_module(f"{__package__}.{module}"), name)
     return cast(
         Callable[[SessionReader], str], function if format in EXPORTERS else partial(function, format=format)

@@ -8,13 +8,14 @@ _CODECS = {"Shift_JIS": "cp932", "GBK": "gb18030", "EUC-KR": "cp949", "Big5": "c
 
 def encoding_of(data: bytes) -> str:
     """The likeliest codec. Another version of the detector may guess otherwise."""
-    import chardetng_py  # UTF-8 never comes here, so most programs need not load it
+    # UTF-8 never comes here, so most programs need not load it.
+    import chardetng_py  # type: ignore[import-untyped]
 
     # The detector, Firefox's, knows nothing wider than a byte.
     if (unicode := json.detect_encoding(data)) != "utf-8":
         return unicode
     # A Western domain settles ties: without one, "naïve" is taken for Baltic.
-    name = chardetng_py.detect(data, allow_utf8=True, tld=b"fr")
+    name: str = chardetng_py.detect(data, allow_utf8=True, tld=b"fr")
     return _CODECS.get(name, name.lower())
 
 

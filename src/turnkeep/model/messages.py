@@ -198,6 +198,7 @@ class Message(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
     halted: Literal["cut", "refused"] | None = None  # how the provider ended it, if its calls must not run
     stopped: bool = False  # someone stopped the reply; `interrupted` is for a crash or an error
     live: bool = False  # the reply is still coming, as a reader sees it
+    harness: bool = False  # another agent's own instructions, which `history()` leaves out unless asked
 
     @property
     def text(self) -> str:

@@ -20,6 +20,7 @@ class HistoryOptions(TypedDict, total=False):
     turns: int | None
     context_tokens: int | None
     text_only: bool | None
+    harness: bool | None
     count_tokens: Callable[[str], int] | None
     restore: RestorePolicy | None
     scope: str | None
@@ -37,6 +38,7 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "turns": (_is_positive, "a positive integer"),
     "context_tokens": (_is_positive, "a positive integer"),
     "text_only": (lambda value: type(value) is bool, "True or False"),
+    "harness": (lambda value: type(value) is bool, "True or False"),
     "count_tokens": (callable, "a function from text to its number of tokens"),
     "restore": (lambda value: isinstance(value, RestorePolicy), "a RestorePolicy"),
     "scope": (lambda value: isinstance(value, str), "a string"),

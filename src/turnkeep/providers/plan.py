@@ -8,6 +8,7 @@ from turnkeep.history import notices, windows
 from turnkeep.history.cleaning import cleaned
 from turnkeep.history.context import Context
 from turnkeep.history.evictions import without_evicted
+from turnkeep.history.harness import without_harness
 from turnkeep.history.media import MediaFitting, with_result_media_moved
 from turnkeep.history.passes import Prefix
 from turnkeep.history.repairs import Report
@@ -86,6 +87,8 @@ class Plan:
         messages = context.messages
         if context.evictions:
             messages = without_evicted(messages, context.evictions, self.format.without_reasoning)
+        if not options.get("harness"):
+            messages = self._passes.each(without_harness, messages)
         messages = self._passes.each(_joined, messages)
         if safety != FAITHFUL:
             messages = self._passes.each(

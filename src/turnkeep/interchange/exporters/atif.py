@@ -23,6 +23,7 @@ def export_atif(reader: SessionReader) -> str:
 def _trajectory(reader: SessionReader, ancestors: set[str]) -> Json:
     items = outline(reader)
     steps = [{"step_id": number, **_step(item)} for number, item in enumerate(items, 1)]
+    steps = steps or [{"step_id": 1, "source": "system", "message": ""}]  # ATIF wants at least one
     trajectory: Json = {
         "schema_version": "ATIF-v1.7",
         "session_id": reader.id,

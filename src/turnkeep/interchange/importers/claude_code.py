@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from turnkeep.interchange.fields import (
     Json,
@@ -15,14 +14,17 @@ from turnkeep.interchange.fields import (
     digest,
     home_of,
     json_column,
-    native_message,
     rest_of,
 )
+from turnkeep.interchange.importers.claude_lines import attached_input, kept_from, message_of, reply_of
+from turnkeep.interchange.importers.outputs import keep_whole_output
 from turnkeep.interchange.importers.tree import json_objects, parents_first, report_gap
+from turnkeep.interchange.marker import Marker
 from turnkeep.interchange.pipeline.draft import Draft
 from turnkeep.interchange.pipeline.intake import Intake
-from turnkeep.interchange.reading.source import Source, file_within
-from turnkeep.model.messages import Message, Origin, Text, Usage
+from turnkeep.interchange.reading.database import stamp_of
+from turnkeep.interchange.reading.source import Memo, Source, file_within
+from turnkeep.model.messages import Message, Origin, Text, ToolResult, Usage
 
 _BOOKKEEPING = {
     "summary": "leafUuid",
@@ -33,9 +35,16 @@ _BOOKKEEPING = {
     "ai-title": "aiTitle",
     "custom-title": "customTitle",
 }
-_NOT_TYPED = re.compile(
-    r"\s*(\[Request interrupted|<(command-name|local-command-\w+|bash-(input|stdout|stderr)|ide_\w+"
-    r"|task-notification|system-reminder|user-prompt-submit-hook|teammate-message)\b)"
+# Other lines that are known to hold nothing of the conversation, or only copies.
+_KNOWN = re.compile(
+    r"api-request.*|attachment|progress|system|result|call-started|agent-\w+|worktree-state|cost-state|pr-link"
+    r"|stream_event|rate_limit_event|file-history-.*"
+)
+_SAVED_OUTPUT = re.compile(r"<persisted-output>\s.{0,80}saved to: (.+)")
+_MODEL_CALLS = "subagents/model-calls/calls.jsonl.record"
+_COMPANION = re.compile(
+    r"/[0-9a-f-]{36}/(tool-results/.*|subagents/(model-calls/.*|.*\.meta\.json))$"
+    r"|/projects/[^/]+/(memory/.*\.md|sessions-index\.json)$"
 )
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ENVELOPE = ("type", "message", "parentUuid", "sessionId", "timestamp", "isSidechain", "agentId")
@@ -46,6 +55,17 @@ _SETTINGS = ("cwd", "version", "gitBranch", "userType", "entrypoint", "slug")
 
 def locations() -> list[Path]:
     return [home_of("CLAUDE_CONFIG_DIR", ".claude") / "projects", Path.home() / ".config/claude/projects"]
+
+
+def is_companion(path: str) -> bool:
+    return bool(_COMPANION.search(path))
+
+
+def stamp(path: Path, memo: Memo) -> str:
+    try:
+        return stamp_of(f"{path.with_suffix('')}/{_MODEL_CALLS}")
+    except OSError:
+        return ""
 
 
 def recognises(source: Source) -> bool:
@@ -69,7 +89,11 @@ def read(source: Source, intake: Intake) -> None:
         uuid = as_text(record.get("uuid"))
         if uuid in owners:
             continue
-        if not uuid and "message" not in record:
+        if (
+            not uuid
+            and record.get("type") not in ("user", "assistant")
+            and not (threads and attached_input(record))
+        ):
             if threads:
                 latest.get((False, ""), threads[0]).note(record)
             else:
@@ -91,6 +115,8 @@ def read(source: Source, intake: Intake) -> None:
         while early:
             thread.note(early.pop(0))
         thread.feed(line, record)
+    if main := latest.get((False, "")):
+        main.count_side_requests()
     for thread in threads:
         thread.finish()
 
@@ -107,8 +133,12 @@ def _begin(source: Source, intake: Intake, record: Json, lane: tuple[bool, str],
         # A resumed session's file opens with lines copied from the earlier one, under the earlier id.
         is_resumed = is_first and stem != session and _UUID.fullmatch(stem)
         id = stem if is_resumed and source.ends_mentioning(f'"{stem}"') else session
-        return _Thread(source, intake.begin(id), lane, session)
-    draft = intake.begin(f"agent-{agent or uuid[:8]}", identity=(session, agent or uuid))
+        draft = intake.begin(id, marker=Marker.of(record), recorded_as=id)
+        if earlier := session if id != session else as_object(record.get("forkedFrom")).get("sessionId"):
+            draft.details.forked_from = as_text(earlier)
+        return _Thread(source, draft, lane, session)
+    name = f"agent-{agent or uuid[:8]}"
+    draft = intake.begin(name, identity=(session, agent or uuid), recorded_as=f"{session}/subagents/{name}")
     draft.details.parent, draft.details.kind = session, "subagent"
     if sidecar := file_within(source.path.parent, f"agent-{agent}.meta.json"):
         with sidecar.open("rb") as file:
@@ -138,6 +168,7 @@ class _Thread:
         self._billed: dict[str, Usage] = {}
         self._caveats: set[str] = set()
         self._settings: list[object] = []
+        self._unlinked: list[str] = []
         self._titles: list[Json] = []
         self._keep_from = 0
         self._has_links = False
@@ -151,6 +182,11 @@ class _Thread:
     def feed(self, line: int, record: Json) -> None:
         draft, uuid = self._draft, as_text(record.get("uuid"))
         self._session = as_text(record.get("sessionId")) or self._session
+        if "requestSessionId" in record and not draft.details.forked_from and not self.lane[0]:
+            earlier = as_text(record["requestSessionId"])
+            draft.details.forked_from = "" if earlier in (self._session, draft.id) else earlier
+        if "version" in record:
+            self._source.version = as_text(record["version"])
         if not draft.details.folders:
             draft.details.work_in(record.get("cwd"))
         kind, message = record.get("type"), as_object(record.get("message"))
@@ -167,8 +203,9 @@ class _Thread:
                 self._followers.append((line, record))
                 self._held.add(uuid)
                 return
-        if not is_turn and not _queued_prompt(record):
+        if not is_turn and not attached_input(record):
             self._ends[uuid] = draft.position if parent is None else self._ends.get(parent, 0)
+            self._unlinked.append(uuid)
             self._convert(line, record)
             return
         self._settle()
@@ -180,6 +217,11 @@ class _Thread:
         else:
             self._convert(line, record)
             self._ends[uuid] = draft.position
+        # Nothing can name a line with no uuid as its parent, so it counts as part of the one before it.
+        if uuid or is_turn:
+            self._unlinked = [uuid]
+        else:
+            self._ends.update(dict.fromkeys(self._unlinked, draft.position))
 
     def note(self, record: Json) -> None:
         details = self._draft.details
@@ -188,10 +230,26 @@ class _Thread:
                 details.name(record.get("customTitle"), "user")
             case "ai-title" | "summary":
                 self._titles.append(record)
-            case "system" if record.get("subtype") == "compact_boundary":
-                kept = as_object(as_object(record.get("compactMetadata")).get("preservedSegment"))
-                self._keep_from = self._starts.get(as_text(kept.get("headUuid")), 0)
+            case "system" if (kept := kept_from(record)) is not None:
+                self._keep_from = self._starts.get(kept, 0) if kept else 0
+            case kind if as_text(kind) not in _BOOKKEEPING and not _KNOWN.fullmatch(as_text(kind)):
+                self._source.not_understood(f"record {kind}", record)
         self._draft.keep(record, as_time(record.get("timestamp")))
+
+    def count_side_requests(self) -> None:
+        """Compactions and the like are logged apart."""
+        path = self._source.path
+        if not (file := file_within(path.parent, f"{path.stem}/{_MODEL_CALLS}")):
+            return
+        origin = None
+        with Source(file) as calls:
+            for _, record in json_objects(calls):
+                call = as_object(record.get("attachment"))
+                if model := as_text(as_object(call.get("sent")).get("model")):
+                    origin = Origin("anthropic", model)
+                if usage := anthropic_usage(as_object(call.get("came")).get("usage")):
+                    time_ms = as_time(record.get("timestamp"))
+                    self._draft.spend((record.get("uuid"), time_ms), usage, origin, time_ms, in_copies=True)
 
     def finish(self) -> None:
         self._settle()
@@ -226,60 +284,54 @@ class _Thread:
         for line, record in followers:
             self._convert(line, record)
         self._ends.update(dict.fromkeys(self._held, self._draft.position))
+        self._unlinked = list(self._held)
         self._held.clear()
 
     def _convert(self, line: int, record: Json) -> None:
-        if record.get("type") in ("user", "assistant") or _queued_prompt(record):
+        if record.get("type") in ("user", "assistant") or attached_input(record):
             self._draft.attempt(line, record, self._add_input)
         else:
             self.note(record)
 
     def _add_reply(self, pieces: list[Json]) -> None:
         first, last = pieces[0], pieces[-1]["message"]
-        blocks: list[Any] = []
-        for piece in pieces:
-            content = piece["message"]["content"]
-            new = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            blocks += [block for block in new if block not in blocks] if blocks else new
-        message = native_message({"role": "assistant", "content": blocks}, "anthropic")
+        message = reply_of(pieces)
         self._describe(message, first)["message"] = rest_of(last, _REPLY)
-        message.stop_reason = as_text(last.get("stop_reason")) or None
         request = as_text(last.get("id"))
         earlier = self._billed.get(request)
-        if last.get("model") == "<synthetic>" or first.get("isApiErrorMessage"):
-            message.synthetic = True
-            message.audience = "display" if first.get("isApiErrorMessage") else "all"
-        else:
-            message.origin = Origin("anthropic", as_text(last.get("model")))
-            message.usage = usage = anthropic_usage(last.get("usage"))
-            if usage and request:
-                if earlier:  # a prompt typed meanwhile split the reply in two
-                    message.usage = add_usage(usage, earlier, -1)
-                self._billed[request] = usage
+        if (usage := message.usage) and request:
+            if earlier:  # a prompt typed meanwhile split the reply in two
+                message.usage = add_usage(usage, earlier, -1)
+            self._billed[request] = usage
         number = self._draft.add(message, (request, message.time_ms, earlier) if request else None)
         for piece in pieces:
             self._starts[as_text(piece.get("uuid"))] = number
 
     def _add_input(self, record: Json) -> None:
-        content = _queued_prompt(record) or record["message"]["content"]
-        uuid = as_text(record.get("uuid"))
-        message = native_message({"role": "user", "content": content}, "anthropic")
+        uuid, message = as_text(record.get("uuid")), message_of(record)
+        if message is None or message.role == "assistant":
+            raise TypeError("it is no input")
         self._describe(message, record)
         if record.get("isCompactSummary"):
             self._draft.compact(message, self._keep_from)
             self._keep_from = 0
             return
-        if record.get("isMeta"):
-            message.synthetic, message.audience = True, "model"
-            if "Caveat:" in message.text[:40]:
-                self._caveats.add(uuid)
-        elif message.role == "user" and all(
-            isinstance(p, Text) and _NOT_TYPED.match(p.text) for p in message.parts
-        ):
-            message.synthetic = True
-        elif not self._draft.details.title and (command := _typed_command(message)):
+        if record.get("isMeta") and "Caveat:" in message.text[:40]:
+            self._caveats.add(uuid)
+        elif not message.synthetic and not self._draft.details.title and (command := _typed_command(message)):
             self._draft.details.name_after(Message("user", [Text(command)]))
         self._starts[uuid] = self._draft.add(message)
+        for part in message.parts:
+            if type(part) is ToolResult and (saved := _SAVED_OUTPUT.match(part.text)):
+                self._keep_output(saved[1])
+
+    def _keep_output(self, pointer: str) -> None:
+        folder = self._source.path.absolute().parent
+        project = folder.parent.parent if folder.name == "subagents" else folder
+        # A fork points into the folder of the session that it came from.
+        owner = re.search(r"([\w-]+)[/\\]tool-results[/\\]", pointer)
+        session = owner[1] if owner else self._session
+        keep_whole_output(self._draft, self._source, project, f"{session}/tool-results", pointer)
 
     def _describe(self, message: Message, record: Json) -> Json:
         message.time_ms = as_time(record.get("timestamp"))
@@ -301,11 +353,3 @@ def _typed_command(message: Message) -> str:
 def _answered_calls(message: Json) -> list[object]:
     blocks = as_array(message.get("content"))
     return [block["tool_use_id"] for block in blocks if type(block) is dict and "tool_use_id" in block]
-
-
-def _queued_prompt(record: Json) -> Any:
-    """Input that arrived during a turn is written as an attachment, and the model sees it."""
-    attachment = record.get("attachment")
-    if isinstance(attachment, dict) and attachment.get("type") == "queued_command":
-        return attachment.get("prompt")
-    return None

@@ -1,13 +1,17 @@
 """Gemini CLI: one JSON document, or a log of updates to it that has to be replayed."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from turnkeep.interchange.fields import (
     Json,
     as_array,
     as_count,
+    as_harness,
     as_object,
     as_text,
     as_time,
@@ -21,7 +25,9 @@ from turnkeep.interchange.fields import (
     tool_call,
 )
 from turnkeep.interchange.importers import signatures
+from turnkeep.interchange.importers.outputs import keep_whole_output
 from turnkeep.interchange.importers.tree import json_objects
+from turnkeep.interchange.marker import Marker
 from turnkeep.interchange.pipeline.draft import Draft
 from turnkeep.interchange.pipeline.intake import Intake
 from turnkeep.interchange.reading.source import Source, file_within
@@ -30,6 +36,9 @@ from turnkeep.model.values import to_json
 
 _MAPPED = frozenset({"type", "timestamp", "content", "thoughts", "tokens", "model", "toolCalls"})
 _CONTEXT = ("<session_context>", "This is the Gemini CLI. We are setting up the context")
+# Gemini CLI leaves prompts that start so out of the list when it restates it.
+_NOT_RESTATED = (*_CONTEXT, "<hook_context>", "/", "?")
+_SAVED_OUTPUT = re.compile(r"For full output see: (.*tool-outputs[/\\](?:([\w-]+)[/\\])?.+)")
 _WORKSPACE = re.compile(r"Workspace Directories:\**\s*- (.+)|working in the directory: (.+)")
 # A message is rewritten as its tools finish, which is over by the time this many more have come.
 _UNSETTLED = 200
@@ -44,6 +53,7 @@ def recognises(source: Source) -> bool:
         ("sessionId" in record and ("projectHash" in record or "startTime" in record))
         or "$set" in record
         or "$rewindTo" in record
+        or "$patch" in record
         for record in source.objects
     )
 
@@ -68,7 +78,15 @@ class _Chat:
         is_subagent = header.get("kind") == "subagent"
         # Some releases give a subagent, or the chat after /clear, the id of the session it began in.
         name = f"agent-{self.id}" if is_subagent else self.id
-        self._draft: Draft = intake.begin(name, identity=(name, header.get("startTime")))
+        # `gemini --session-file` copies the messages under a header of its own.
+        marker = next(filter(None, map(Marker.of, source.objects)), None)
+        self._draft: Draft = intake.begin(
+            name,
+            identity=(name, header.get("startTime")),
+            marker=marker and replace(marker, written_as=name),
+            recorded_as=name,
+        )
+        self._source = source
         self._unsettled: dict[str, tuple[int, Json]] = {}
         self._before: dict[str, int] = {}  # the position ahead of each message
         self._prompts: list[tuple[str, str, int]] = []  # of the model's context: id, text and position ahead
@@ -80,8 +98,8 @@ class _Chat:
             details.kind = "subagent"
             if folder.parent.name == "chats":
                 details.parent, folder = folder.name, folder.parent
-        if folder.name == "chats" and (marker := file_within(folder.parent, ".project_root")):
-            details.work_in(marker.read_text("utf-8", "replace").strip())
+        if folder.name == "chats" and (root := file_within(folder.parent, ".project_root")):
+            details.work_in(root.read_text("utf-8", "replace").strip())
 
     def feed(self, line: int, record: Json) -> None:
         self._line = line
@@ -95,6 +113,8 @@ class _Chat:
         if "$rewindTo" in record:
             self._settle()
             self._rewind(self._before[record["$rewindTo"]])
+        elif "$patch" in record:
+            self._patch(record["$patch"])
         elif "$set" in record or "sessionId" in record:
             changes = record.get("$set", record)
             self._draft.details.name(changes.get("summary"))
@@ -109,11 +129,43 @@ class _Chat:
 
     def _put(self, record: Json) -> None:
         id = record.get("id")
-        if not isinstance(id, str) or id in self._before:
+        if not isinstance(id, str):
+            self._draft.set_aside(next(iter(record), ""), record)
+        elif id in self._before:
             self._draft.keep(record)
-            return
-        self._unsettled[id] = self._line, record
-        self._settle(leave=_UNSETTLED)
+        else:
+            self._unsettled[id] = self._line, record
+            if "model" in record:  # the copies that a compression makes name none, and must stay unsettled
+                self._settle(leave=_UNSETTLED)
+
+    def _patch(self, patch: Json) -> None:
+        for update in [*as_array(patch.get("updates")), *[patch] * ("id" in patch)]:
+            line, old = self._unsettled.get(update["id"], (0, {}))
+            # Most restate a message as the API has it. Only other words make it another message.
+            if old and _said(update) not in ("", _said(old)):
+                self._unsettled[update["id"]] = line, {**old, "content": update["content"]}
+        if unknown := patch.keys() - {"id", "content", "toolCalls", "updates", "removeIds", "orderIds"}:
+            self._source.unknown[f"$patch field {min(unknown):.40}"] += 1
+        if removed := set(as_array(patch.get("removeIds"))):
+            self._remove(removed, {id: rank for rank, id in enumerate(as_array(patch.get("orderIds")))})
+        self._draft.keep({"$patch": patch})
+
+    def _remove(self, removed: set[str], order: dict[str, int]) -> None:
+        """A compression appends a summary and copies of what it keeps, then removes the originals."""
+        self._settle(leave=len(list(takewhile(lambda id: id not in removed, reversed(self._unsettled)))))
+        added, self._unsettled = [record for _, record in self._unsettled.values()], {}
+        kept = [
+            {"id": id, "type": "user", "content": text} for id, text, _ in self._prompts if id not in removed
+        ]
+        if ending := list(takewhile(removed.__contains__, reversed(self._before))) if not added else []:
+            self._rewind(self._before[ending[-1]])
+        if len(kept) < len(self._prompts):
+            self._replace(sorted([*kept, *added], key=lambda record: order.get(record["id"], -1)))
+        else:
+            for record in added:
+                self._put(record)
+        for id in removed:
+            self._before.pop(id, None)
 
     def _settle(self, leave: int = 0) -> None:
         while len(self._unsettled) > leave:
@@ -153,7 +205,9 @@ class _Chat:
             self._prompts = [(summary.get("id", ""), message.text, self._draft.position)]
             self._draft.compact(message, self._draft.first_after(tail[0][2]) if is_kept else 0)
             if is_kept:
-                self._prompts += tail
+                for (_, text, before), (_, copy) in zip(tail, kept, strict=True):
+                    self._prompts.append((copy.get("id", ""), text, before))
+                    self._before[copy.get("id", "")] = before
             elif kept:
                 start = kept[0][0]
         for record in records[start:]:
@@ -168,13 +222,16 @@ class _Chat:
                 messages = self._reply(record)
             case "info" | "error" | "warning" if text := _text_of(record):
                 messages = [notice(text)]
-            case _:
+            case kind:
                 messages = []
-                self._draft.keep(record, time_ms)
+                self._draft.set_aside(kind, record, time_ms)
         for message in messages:
             message.time_ms = message.time_ms or time_ms
             message.metadata = message.metadata or rest_of(record, _MAPPED)
             self._draft.add(message, (self._draft.id, record["id"]))
+            if message.role == "tool" and (saved := _SAVED_OUTPUT.search(message.text[:1000])):
+                folder, project = f"tool-outputs/{saved[2] or ''}", self._source.path.absolute().parent.parent
+                keep_whole_output(self._draft, self._source, project, folder.rstrip("/"), saved[1])
         if text := _typed_text(record):
             self._prompts.append((record["id"], text, before))
 
@@ -184,12 +241,14 @@ class _Chat:
         if responses:
             # Mostly a second copy of results that came with the calls.
             unseen = [block for block in responses if block.get("id") not in self._answered]
-            return [Message("tool", [_result(r.get("id"), [{"functionResponse": r}])]) for r in unseen]
-        message = Message("user", [_part(block) for block in blocks])
+            return [Message("tool", [result_of(r.get("id"), [{"functionResponse": r}])]) for r in unseen]
+        message = Message("user", [part_of(block) for block in blocks])
         if message.text.startswith(_CONTEXT):
-            message.synthetic, message.audience = True, "model"
+            as_harness(message)
             if folder := _WORKSPACE.search(message.text):
                 self._draft.details.work_in((folder[1] or folder[2]).strip())
+        elif message.text.startswith("<hook_context>") and message.text.rstrip().endswith("</hook_context>"):
+            message.synthetic, message.audience = True, "model"
         return [message]
 
     def _reply(self, record: Json) -> list[Message]:
@@ -208,13 +267,13 @@ class _Chat:
             elif block.get("thought"):
                 reply.think(block.get("text", ""))
             else:
-                reply.parts.append(_part(block))
+                reply.parts.append(part_of(block))
         results = []
         self._answered = set()
         for call in calls:
             reply.call(tool_call(call.get("id"), call["name"], call.get("args")))
             if call.get("result"):
-                result = _result(call.get("id"), _blocks(call["result"]))
+                result = result_of(call.get("id"), _blocks(call["result"]))
                 result.is_error |= call.get("status") in ("error", "cancelled")
                 rest = rest_of(call, ("id", "name", "args", "result", "timestamp"))
                 results.append(
@@ -242,10 +301,15 @@ def _text_of(record: Json) -> str:
 def _typed_text(record: Json) -> str:
     """The text of a prompt or a compaction's summary; empty for any other message."""
     text = _text_of(record) if record.get("type") == "user" else ""
-    return "" if text.startswith(_CONTEXT) else text
+    return "" if text.lstrip().startswith(_NOT_RESTATED) else text
 
 
-def _part(block: Json) -> Text | File | Opaque:
+def _said(record: Json) -> str:
+    blocks = _blocks(record.get("content") or [])
+    return "".join(block["text"] for block in blocks if "text" in block and not block.get("thought")).strip()
+
+
+def part_of(block: Json) -> Text | File | Opaque:
     if "text" in block:
         return Text(block["text"])
     if media := block.get("inlineData"):
@@ -255,16 +319,16 @@ def _part(block: Json) -> Text | File | Opaque:
     return Opaque(block)
 
 
-def _result(call_id: object, blocks: list[Json]) -> ToolResult:
+def result_of(call_id: object, blocks: list[Json]) -> ToolResult:
     parts: list[Text | File | Opaque] = []
     failed = False
     for block in blocks:
         if "functionResponse" not in block:
-            parts.append(_part(block))
+            parts.append(part_of(block))
             continue
         response = as_object(block["functionResponse"].get("response"))
         failed |= "error" in response
         value = response.get("output", response.get("error")) if len(response) == 1 else None
         parts.append(Text(value if isinstance(value, str) else to_json(response)))
-        parts += map(_part, as_array(block["functionResponse"].get("parts")))
+        parts += map(part_of, as_array(block["functionResponse"].get("parts")))
     return ToolResult(str(call_id or ""), simplest(parts), failed)

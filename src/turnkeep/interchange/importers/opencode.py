@@ -1,27 +1,37 @@
 """opencode: its SQLite database, and the JSON of `opencode export`."""
 
+import re
+from heapq import merge
 from pathlib import Path
 
 from turnkeep.interchange.fields import (
     Json,
     as_array,
+    as_cost,
     as_count,
+    as_harness,
     as_object,
+    as_text,
     home_of,
     injected,
     json_column,
     usage_with_cache,
 )
+from turnkeep.interchange.importers.opencode_messages import as_stored, is_bookkeeping
+from turnkeep.interchange.importers.outputs import keep_whole_output
 from turnkeep.interchange.importers.part_rows import (
     Decoder,
+    Rows,
     Stored,
     describe,
     inline_attachment,
     session_rows,
 )
 from turnkeep.interchange.importers.tree import json_objects
+from turnkeep.interchange.marker import Marker
 from turnkeep.interchange.pipeline.draft import Draft
 from turnkeep.interchange.pipeline.intake import Intake
+from turnkeep.interchange.reading.database import Database
 from turnkeep.interchange.reading.source import Source
 from turnkeep.model.messages import Usage
 
@@ -32,27 +42,37 @@ def locations() -> list[Path]:
 
 def recognises(source: Source) -> bool:
     if database := source.database:
-        return database.has("session", "id") and all(
-            database.has(t, "session_id", "data") for t in ("message", "part")
-        )
+        has_parts = all(database.has(table, "session_id", "data") for table in ("message", "part"))
+        has_sessions = database.has("session", "id") or database.has("session_v2", "id")
+        return has_sessions and (has_parts or database.has("session_message", "session_id", "data", "seq"))
     return any("id" in as_object(record.get("info")) and _has_parts(record) for record in source.objects)
 
 
 def read(source: Source, intake: Intake) -> None:
     if source.database:
+        firsts: dict[tuple[int, str], str] = {}
         for row, rows in session_rows(source, source.database, "time_created, id", "id"):
-            draft = intake.begin(str(row["id"]))
+            id, marker = str(row["id"]), Marker.of(json_column(row.get("metadata")))
+            draft = intake.begin(id, marker=marker, recorded_as=id)
             describe(draft, row)
-            _add_all(draft, rows.messages(draft), as_object(json_column(row.get("revert"))))
+            stored = _with_newer(rows.messages(draft), rows, draft, source)
+            # A fork names no parent, but its copies keep their times.
+            if stored and stored[0].time_ms and not draft.details.parent:
+                first = firsts.setdefault((stored[0].time_ms, as_text(row.get("directory"))), draft.id)
+                if first != draft.id and "(fork #" in as_text(row.get("title")):
+                    draft.details.forked_from = first
+            _add_all(draft, source, stored, as_object(json_column(row.get("revert"))))
             rows.keep_others(draft)
             draft.close()
+        _report_other_tables(source, source.database)
         return
     for line, export in json_objects(source):
         info = as_object(export.get("info"))
         if "id" not in info:
             source.report(line, "a value that is no opencode export was left out")
             continue
-        draft = intake.begin(str(info["id"]))
+        source.version = as_text(info.get("version"))
+        draft = intake.begin(str(info["id"]), marker=Marker.of(info.get("metadata")))
         describe(draft, info)
         stored = []
         for index, message in enumerate(map(as_object, as_array(export.get("messages")))):
@@ -61,8 +81,47 @@ def read(source: Source, intake: Intake) -> None:
                 list(map(as_object, as_array(message.get("parts")))),
             )
             stored.append(Stored(str(about.get("id", index)), about, parts))
-        _add_all(draft, stored, as_object(info.get("revert")))
+        _add_all(draft, source, stored, as_object(info.get("revert")))
         draft.close()
+
+
+def _with_newer(older: list[Stored], rows: Rows, draft: Draft, source: Source) -> list[Stored]:
+    """An upgrade may have copied the older messages to the newer table, with or without their ids."""
+    newer: list[Stored] = []
+    has_seq = source.database and source.database.has("session_message", "seq")
+
+    def convert(row: Json) -> None:
+        kind, data = as_text(row.get("type")), row["data"]
+        if is_bookkeeping(kind, data):
+            draft.keep(row)
+        elif item := as_stored(str(row["id"]), kind, data):
+            newer.append(item)
+        else:
+            draft.set_aside(kind, row)
+
+    for row in rows.of("session_message", "seq" if has_seq else "rowid"):
+        if data := rows.data(draft, "session_message", row):
+            data.setdefault(
+                "time", {"created": row.get("time_created"), "completed": row.get("time_updated")}
+            )
+            draft.attempt(f"message {row['id']}", {**row, "data": data}, convert)
+    if not older or not newer:
+        return older or newer
+    # The older form is kept, since that is what earlier imports stored.
+    ids, times = {item.id for item in older}, {(item.info["role"], item.time_ms) for item in older}
+    newer = [item for item in newer if item.id not in ids and (item.info["role"], item.time_ms) not in times]
+    return list(merge(older, newer, key=lambda item: item.time_ms))
+
+
+def _report_other_tables(source: Source, database: Database) -> None:
+    """Those with a `session_id` were kept with their sessions."""
+    for table in database.tables:
+        is_read = table in ("session", "session_v2") or database.has(table, "session_id")
+        if not is_read and re.search("session|message|thread|conversation|turn", table):
+            for row in database.select(table, "1 LIMIT 100"):
+                source.not_understood(
+                    f"table {table}", {key: json_column(value) or value for key, value in row.items()}
+                )
 
 
 def _has_parts(export: Json) -> bool:
@@ -70,8 +129,8 @@ def _has_parts(export: Json) -> bool:
     return any("parts" in as_object(message) for message in messages[:5]) or "projectID" in export["info"]
 
 
-def _add_all(draft: Draft, stored: list[Stored], revert: Json) -> None:
-    decoder = Decoder(draft, _usage, inline_attachment)
+def _add_all(draft: Draft, source: Source, stored: list[Stored], revert: Json) -> None:
+    decoder = Decoder(draft, source, _usage, inline_attachment)
     markers: dict[str, Json] = {}
 
     def add(item: Stored) -> None:
@@ -92,7 +151,13 @@ def _add_all(draft: Draft, stored: list[Stored], revert: Json) -> None:
         for message in messages:
             if is_summary:  # a compaction that failed changed nothing
                 message.audience = "display"
-            draft.add(message)
+            if item.info.get("harness"):
+                as_harness(message)
+            is_priced = message is first and all(other.role == "tool" for other in messages[1:])
+            saved = as_text(as_object(as_object(message.metadata).get("metadata")).get("outputPath"))
+            draft.add(message, cost=as_cost(item.info.get("cost")) if is_priced else None)
+            if saved and source.database:
+                keep_whole_output(draft, source, source.path.absolute().parent, "tool-output", saved)
 
     # A revert hides its message and all later ones; with a part named, that message's start stays.
     ids = [item.id for item in stored]

@@ -1,5 +1,6 @@
 """What opencode and ZCode share: sessions of messages of parts, with call and result in one part."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -20,12 +21,27 @@ from turnkeep.interchange.fields import (
 from turnkeep.interchange.importers import signatures
 from turnkeep.interchange.pipeline.details import todos_from
 from turnkeep.interchange.pipeline.draft import Draft
-from turnkeep.interchange.reading.database import Database, Row
+from turnkeep.interchange.reading.database import Database, Row, quoted
 from turnkeep.interchange.reading.source import Source
 from turnkeep.model.messages import File, Message, Opaque, Text, ToolResult, Usage
 from turnkeep.model.values import to_json
 
 _IDS = ("sessionID", "messageID")
+_KNOWN_TABLES = re.compile(
+    r"todo|permission|input_history|\w+_usage|session_(share|input|entry|target|context_epoch)"
+)
+_KNOWN_PARTS = (
+    "text",
+    "tool",
+    "step-start",
+    "step-finish",
+    "patch",
+    "snapshot",
+    "compaction",
+    "retry",
+    "agent",
+    "timeline",
+)
 
 
 class Stored(Struct):
@@ -47,9 +63,13 @@ class Decoder:
     """Turns stored messages into neutral ones."""
 
     def __init__(
-        self, draft: Draft, usage_of: Callable[[Json], Usage], attachment: Callable[[Json], Text | File]
+        self,
+        draft: Draft,
+        source: Source,
+        usage_of: Callable[[Json], Usage],
+        attachment: Callable[[Json], Text | File],
     ) -> None:
-        self.draft = draft
+        self.draft, self._source = draft, source
         self.starts: dict[str, int] = {}  # the position ahead of each message
         self._usage_of = usage_of
         self._attachment = attachment
@@ -77,6 +97,9 @@ class Decoder:
         draft.position, draft.details.choices = tip, choices
 
     def messages(self, item: Stored) -> list[Message]:
+        for part in item.parts:
+            if part.get("type") not in (*_KNOWN_PARTS, "reasoning", "file", "subtask"):
+                self._source.not_understood(f"part {part.get('type')}", part)
         if item.info["role"] == "assistant":
             steps = _steps(item.parts)
             messages = [message for step in steps for message in self._step(item, step, len(steps) == 1)]
@@ -167,11 +190,19 @@ def session_rows(
     source: Source, database: Database, order: str, part_order: str
 ) -> Iterator[tuple[Row, "Rows"]]:
     """Each session, parents first as a rule, with a way to read its other rows."""
-    for row in list(database.select("session", "1 ORDER BY time_created, rowid")):
+    tables = [table for table in ("session", "session_v2") if database.has(table, "id")]
+    # An upgrade copies sessions to the newer table, and leaves the older one frozen.
+    rows = {
+        row["id"]: row for table in tables for row in database.select(table, "1 ORDER BY time_created, rowid")
+    }
+    for row in rows.values():
+        source.version = as_text(row.get("version")) or source.version
         yield row, Rows(source, database, row["id"], order, part_order)
-    for row in database.rows(
-        "SELECT count(*) AS n FROM message WHERE session_id NOT IN (SELECT id FROM session)"
-    ):
+    known = " UNION ALL ".join(f"SELECT id FROM {table}" for table in tables)
+    for table in database.tables:
+        if "message" not in table or not database.has(table, "session_id"):
+            continue
+        [row] = database.rows(f"SELECT count(*) AS n FROM {quoted(table)} WHERE session_id NOT IN ({known})")
         if row["n"]:
             source.report("", f"{row['n']:,} messages belong to no session and were left out")
 
@@ -194,13 +225,13 @@ class Rows:
         stored = {}
         for row in self.of("message", self._order):
             # Without its own data a message is judged by its parts.
-            info = self._data(draft, "message", row) or {}
+            info = self.data(draft, "message", row) or {}
             info.setdefault(
                 "time", {"created": row.get("time_created"), "completed": row.get("time_updated")}
             )
             stored[row["id"]] = Stored(row["id"], info, [])
         for row in self.of("part", self._part_order):
-            if part := self._data(draft, "part", row):
+            if part := self.data(draft, "part", row):
                 if row["message_id"] in stored:
                     stored[row["message_id"]].parts.append(part)
                 else:
@@ -214,14 +245,16 @@ class Rows:
     def keep_others(self, draft: Draft) -> None:
         """Keep the session's rows of every other table, and take its todos."""
         for table in self._database.tables:
-            if table not in ("message", "part"):
+            if table not in ("message", "part", "session_message"):
                 for row in self.of(table, "1"):
                     data = {"data": json_column(row["data"]) or row["data"]} if "data" in row else {}
+                    if not _KNOWN_TABLES.fullmatch(table):
+                        self._source.not_understood(f"table {table}", row | data)
                     draft.keep({"table": table, **row, **data})
         if self._database.has("todo", "position") and (todos := self.of("todo", "position")):
             draft.details.todos = todos_from(todos)
 
-    def _data(self, draft: Draft, table: str, row: Row) -> Json | None:
+    def data(self, draft: Draft, table: str, row: Row) -> Json | None:
         data = json_column(row["data"])
         if isinstance(data, dict):
             return data

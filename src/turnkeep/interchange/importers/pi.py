@@ -5,6 +5,7 @@ from typing import Any
 
 from turnkeep.interchange.fields import (
     Json,
+    as_cost,
     as_object,
     as_text,
     as_time,
@@ -19,13 +20,23 @@ from turnkeep.interchange.fields import (
 )
 from turnkeep.interchange.importers import signatures
 from turnkeep.interchange.importers.tree import json_objects, parents_first, report_gap
+from turnkeep.interchange.marker import Marker
 from turnkeep.interchange.pipeline.draft import Draft
 from turnkeep.interchange.pipeline.intake import Intake
 from turnkeep.interchange.reading.source import Source
-from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolResult
+from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolResult, Usage
 
 _MAPPED = frozenset(
     {"role", "content", "timestamp", "provider", "model", "stopReason", "toolCallId", "isError", "output"}
+)
+_KNOWN = (
+    "session",
+    "session_info",
+    "model_change",
+    "thinking_level_change",
+    "label",
+    "custom",
+    "message system",
 )
 _ROLES = {"user", "assistant", "toolResult", "bashExecution"}
 
@@ -66,7 +77,10 @@ def read(source: Source, intake: Intake) -> None:
 class _Session:
     def __init__(self, source: Source, intake: Intake, header: Json) -> None:
         self.id = header.get("id")
-        self.draft: Draft = intake.begin(str(self.id))
+        self.draft: Draft = intake.begin(str(self.id), marker=Marker.of(header), recorded_as=str(self.id))
+        if parent := as_text(header.get("parentSession")):
+            self.draft.details.forked_from = parent.removesuffix(".jsonl").rpartition("_")[2]
+        source.version = f"format {header.get('version', 1)!s:.20}"
         self.draft.details.work_in(header.get("cwd"))
         self.draft.details.created_ms = as_time(header.get("timestamp"))
         self._source = source
@@ -93,11 +107,14 @@ class _Session:
 
     def _convert(self, record: Json) -> None:
         draft, time_ms = self.draft, as_time(record.get("timestamp"))
+        if usage := _usage(record):  # of a summary
+            draft.spend((record.get("id"), time_ms), usage, None, time_ms, in_copies=True)
         match record.get("type"):
             case "message" if message := _message(record["message"]):
                 message.time_ms = time_ms or as_time(record["message"].get("timestamp"))
                 message.metadata = rest_of(record["message"], _MAPPED) or None
-                draft.add(message)
+                cost = as_object(as_object(record["message"].get("usage")).get("cost")).get("total")
+                draft.add(message, cost=as_cost(cost))
             case "compaction":
                 kept = self._starts.get(
                     record.get("firstKeptEntryId") or record.get("firstKeptEntryIndex", -1)
@@ -118,7 +135,11 @@ class _Session:
                 draft.details.use_model(origin.provider, origin.model)
                 if level := as_text(record.get("thinkingLevel")):
                     draft.details.choices.update(thinking=level != "off", effort=level)
-                draft.keep(record, time_ms)
+                kind = f"message {record['message']['role']}" if kind == "message" else kind
+                if kind in _KNOWN:
+                    draft.keep(record, time_ms)
+                else:
+                    draft.set_aside(kind, record, time_ms)
 
 
 def _message(data: Json) -> Message | None:
@@ -181,8 +202,13 @@ def _reply(data: Json) -> Message:
     message = reply.message()
     message.stop_reason = as_text(data.get("stopReason")) or None
     message.interrupted = message.stop_reason in ("aborted", "error")
-    if counts := as_object(data.get("usage")):
-        message.usage = usage_with_cache(
-            counts.get("input"), counts.get("output"), counts.get("cacheRead"), counts.get("cacheWrite")
-        )
+    message.usage = _usage(data)
     return message
+
+
+def _usage(data: Json) -> Usage | None:
+    if not (counts := as_object(data.get("usage"))):
+        return None
+    return usage_with_cache(
+        counts.get("input"), counts.get("output"), counts.get("cacheRead"), counts.get("cacheWrite")
+    )

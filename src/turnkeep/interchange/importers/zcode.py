@@ -58,9 +58,10 @@ def read(source: Source, intake: Intake) -> None:
         draft = intake.begin(str(row["id"]))
         describe(draft, row)
         if row.get("task_type") in _OWN_CONVERSATIONS:
+            draft.details.forked_from = draft.details.parent if row["task_type"] == "fork" else ""
             draft.details.kind, draft.details.parent = "chat", ""
         stored = _in_call_order(rows.messages(draft))
-        decoder = Decoder(draft, _usage, partial(_attachment, source))
+        decoder = Decoder(draft, source, _usage, partial(_attachment, source))
         active = _active_branch(stored, as_object(json_column(row.get("revert"))))
         decoder.replay(stored, active, partial(_add, decoder))
         rows.keep_others(draft)
@@ -77,6 +78,11 @@ def _order(database: Database, table: str, last: str) -> str:
 
 def _in_call_order(stored: list[Stored]) -> list[Stored]:
     for item in stored:
+        # A tool that only reads starts, and is written, while the reply still streams.
+        blocks = [index for index, part in enumerate(item.parts) if type(part.get("blockIndex")) is int]
+        ordered = sorted((item.parts[index] for index in blocks), key=lambda part: part["blockIndex"])
+        for index, part in zip(blocks, ordered, strict=True):
+            item.parts[index] = part
         slots = [index for index, part in enumerate(item.parts) if part.get("type") == "tool"]
         calls = [item.parts[index] for index in slots]
         if all(isinstance(call.get("declarationIndex"), int) for call in calls):

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from turnkeep.history.pairing import Pairing
-from turnkeep.interchange.fields import MALFORMED, add_usage, digest
+from turnkeep.interchange.fields import MALFORMED, add_usage, digest, notice
 from turnkeep.interchange.pipeline.details import TODO_TOOLS, Details, todos_note
 from turnkeep.interchange.reading.source import Source
 from turnkeep.model.entries import Boundary, Entry, Jump, Note, message_id
@@ -39,6 +39,7 @@ class Progress(Struct, array_like=True):
 
     numbers: dict[bytes, int] = field(default_factory=dict)  # digest to entry number
     tip: int = 0  # where the source's active branch ended
+    anchors: dict[bytes, bytes] = field(default_factory=dict)  # to the digest of a position
 
 
 class Spending(Struct, gc=False):
@@ -53,9 +54,10 @@ class Spending(Struct, gc=False):
     interrupted: bool = False
     calls: tuple[ToolCall, ...] = ()
     cost: Decimal | None = None  # the source's own figure, in dollars
+    is_timed: bool = True
 
 
-class _Node(Struct, gc=False):
+class Node(Struct, gc=False):
     digest: bytes
     parent: int
     open_calls: tuple[ToolCall, ...]
@@ -86,12 +88,15 @@ class Draft:
         self.has_content = False
         self.noted_choices: object = None
         self.is_older_copy = False
+        # Where a session spans files, the importer may know whether this is the one that it goes on in.
+        self.is_latest: bool | None = None
+        self._first_tip = progress.tip
         self.closed = False
         self.file_time_ms = source.time_ms
         self._source, self._progress, self._on_growth, self._aside = source, progress, on_growth, aside
         self._salt = digest(id)[:6]
         self._nonce = self._salt[:3].hex()
-        self._nodes = {0: _Node(b"", 0, (), "")}
+        self._nodes = {0: Node(b"", 0, (), "")}
         self._stored_position = -1 if aside else progress.tip  # where an entry would follow with no jump
         self._last_added = 0
         self._grew = False
@@ -100,11 +105,11 @@ class Draft:
         self._origin: Origin | None = None
         self._repeats: dict[bytes, int] = {}
 
-    def add(self, message: Message, request: object = None) -> int:
+    def add(self, message: Message, request: object = None, cost: Decimal | None = None) -> int:
         """Continue the branch. Give `request` where the source names the API request behind a reply."""
         position, details = self.position, self.details
         last = self._nodes[position]
-        mark = _chained(last.digest, message.role, message.time_ms, message.parts)
+        mark = chained(last.digest, message.role, message.time_ms, message.parts)
         known = self._progress.numbers.get(mark)
         number = known or self._next_number()
         if self._paired_at != position:
@@ -139,8 +144,8 @@ class Draft:
             if choices := details.notes().get("choices"):
                 state.append(choices)
                 self.noted_choices = choices.value
-        self._account(message, mark, request, turn, calls)
-        self._arrive(number, _Node(mark, position, open_calls, turn), None if known else message)
+        self._account(message, mark, request, turn, calls, cost)
+        self._arrive(number, Node(mark, position, open_calls, turn), None if known else message)
         for note in () if known else state:
             self.append(note)  # here, so that it follows a rewind
         return number
@@ -148,7 +153,7 @@ class Draft:
     def compact(self, summary: Message | None, keep_from: int = 0, time_ms: int = 0) -> int:
         """From here on the model sees `summary`, then the branch from `keep_from`. No summary: a clearing."""
         last = self._nodes[self.position]
-        mark = _chained(last.digest, "boundary", 0, summary.parts if summary else [])
+        mark = chained(last.digest, "boundary", 0, summary.parts if summary else [])
         keep_from = keep_from if keep_from and self.first_after(keep_from - 1) == keep_from else 0
         known = self._progress.numbers.get(mark)
         number = known or self._next_number()
@@ -159,7 +164,7 @@ class Draft:
             self.has_content = True
             time_ms = summary.time_ms
         boundary = Boundary(summary, keep_from, time_ms or self._last_time())
-        node = _Node(mark, self.position, last.open_calls if keep_from else (), last.turn)
+        node = Node(mark, self.position, last.open_calls if keep_from else (), last.turn)
         self._arrive(number, node, None if known else boundary)
         return number
 
@@ -173,6 +178,36 @@ class Draft:
             self._progress.numbers[mark] = self.head + 1
             self.append(Note("", record, time_ms))
 
+    def set_aside(self, kind: object, record: Any, time_ms: int = 0) -> None:
+        """Keep a record of a kind that the importer does not know."""
+        self._source.not_understood(f"record {kind}", record)
+        self.keep(record, time_ms)
+
+    def has_annex(self, name: str) -> bool:
+        return digest("annex", name) in self._progress.numbers
+
+    def annex(self, name: str, text: str) -> None:
+        """Show text from another file. It is outside the chain of digests, since that file may go."""
+        mark, number = digest("annex", name), self.head + 1
+        self._progress.numbers[mark] = number
+        message = notice(text, self._last_time())
+        message.id = message_id(number, self._nonce + mark[:3].hex())
+        self.append(message)
+
+    def anchor(self, name: object) -> None:
+        """Remember this position, at which history that lies in another file ends."""
+        self._progress.anchors[digest(name)] = self._nodes[self.position].digest
+
+    def return_to(self, name: object) -> bool:
+        """That file is gone: go on from the anchor, or failing that from all that is stored, if anything."""
+        numbers = self._progress.numbers
+        tip = next((mark for mark, number in numbers.items() if number == self._first_tip), b"")
+        mark = self._progress.anchors.setdefault(digest(name), tip)
+        if mark in numbers:
+            self.position, self.has_content = numbers[mark], True
+            self._nodes[self.position] = Node(mark, 0, (), "")
+        return mark in numbers
+
     def attempt(self, where: int | str, record: Any, convert: Callable[[Any], object]) -> None:
         """Run `convert(record)`. A record of an unexpected shape is reported, and kept as it is."""
         try:
@@ -182,10 +217,18 @@ class Draft:
             self._source.report(where, f"a record of an unexpected shape was set aside ({cause:.200})")
             self.keep(record)
 
-    def spend(self, name: object, usage: Usage, origin: Origin | None = None, time_ms: int = 0) -> None:
-        """Count tokens that belong to no message."""
+    def spend(
+        self,
+        name: object,
+        usage: Usage,
+        origin: Origin | None = None,
+        time_ms: int = 0,
+        *,
+        in_copies: bool = False,
+    ) -> None:
+        """Count tokens that belong to no message. With `in_copies`, forks repeat them under this `name`."""
         if usage.total_tokens:
-            request = digest(self.id, name)
+            request = digest(name) if in_copies else digest(self.id, name)
             time_ms = time_ms or self._last_time()
             self.spending[request] = Spending(request, request.hex(), usage, origin or self._origin, time_ms)
 
@@ -222,8 +265,10 @@ class Draft:
         if self.closed:
             return
         self.closed = True
-        ends_early = self._last_added == self.position < self._progress.tip
+        ends_early = self._last_added == self.position < self._progress.tip and not self.is_latest
         self.is_older_copy = not self._grew and (ends_early or not is_whole)
+        if self.is_latest is False and self._first_tip:
+            self.position, self.is_older_copy = self._first_tip, not self._grew
         if self._stored_position != self.position and not self.is_older_copy and not self._aside:
             self._jump_here()
         self._on_growth(self)
@@ -232,7 +277,7 @@ class Draft:
     def _next_number(self) -> int:
         return self.head + 1 + (self._stored_position != self.position)
 
-    def _arrive(self, number: int, node: _Node, new: Entry | None) -> None:
+    def _arrive(self, number: int, node: Node, new: Entry | None) -> None:
         if new is not None:
             if self._stored_position != self.position:
                 self._jump_here()
@@ -251,7 +296,13 @@ class Draft:
         return self._time_ms or self.details.created_ms or self.file_time_ms
 
     def _account(
-        self, message: Message, mark: bytes, request: object, turn: str, calls: tuple[ToolCall, ...] = ()
+        self,
+        message: Message,
+        mark: bytes,
+        request: object,
+        turn: str,
+        calls: tuple[ToolCall, ...] = (),
+        cost: Decimal | None = None,
     ) -> None:
         details, is_timed = self.details, bool(message.time_ms)
         if is_timed:
@@ -269,11 +320,20 @@ class Draft:
                 digest(request) if usage and request is not None else mark if is_timed else self._salt + mark
             )
             self.spending[key] = Spending(
-                key, message.id, usage, message.origin, message.time_ms, turn, message.interrupted, calls
+                key,
+                message.id,
+                usage,
+                message.origin,
+                message.time_ms,
+                turn,
+                message.interrupted,
+                calls,
+                cost,
+                is_timed,
             )
 
 
-def _chained(earlier: bytes, label: str, number: int, parts: Sequence[Part]) -> bytes:
+def chained(earlier: bytes, label: str, number: int, parts: Sequence[Part]) -> bytes:
     """Digests content. Raises `TypeError` for a field that is not text, which could not be read back."""
     texts: list[str] = []
     _collect(parts, texts)

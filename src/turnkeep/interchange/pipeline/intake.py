@@ -2,16 +2,25 @@
 
 from collections.abc import Iterator
 from itertools import count
+from typing import TypeVar, cast
 
 from turnkeep.interchange.fields import digest
-from turnkeep.interchange.pipeline.draft import Draft
-from turnkeep.interchange.pipeline.merging import Merge, receipt_of
+from turnkeep.interchange.marker import Marker
+from turnkeep.interchange.pipeline.draft import Draft, Progress
+from turnkeep.interchange.pipeline.joining import HandedOver, Recorded, is_marked
+from turnkeep.interchange.pipeline.merging import Merge, Receipt, receipt_of
 from turnkeep.interchange.pipeline.staging import Staged, Staging
 from turnkeep.interchange.reading.source import Source
 from turnkeep.interchange.report import FileReport
+from turnkeep.state.entries import kind_of
+from turnkeep.storage import catalog
 from turnkeep.storage.catalog import State
+from turnkeep.storage.records import Records
 
 _MAX_ID_LENGTH = 200
+_SDK_ENTRIES = kind_of("claude-agent-sdk")
+
+D = TypeVar("D", bound=Draft)
 
 
 class Intake:
@@ -26,13 +35,26 @@ class Intake:
         self.empty_sessions = 0
         self._open: dict[str, Merge] = {}
 
-    def begin(self, id: str, *, identity: object = None, alias: object = None) -> Draft:
+    def begin(
+        self,
+        id: str,
+        *,
+        identity: object = None,
+        alias: object = None,
+        marker: Marker | None = None,
+        recorded_as: str = "",
+    ) -> Draft:
         """Start on the session that the source calls `id`.
 
         Where ids are not unique across files, `identity` tells their sessions apart. With an `alias`, it is
-        the session that had the same alias when this file was last imported.
+        the session that had the same alias when this file was last imported. An agent that can be recorded
+        live gives `recorded_as`, the id that such a recording would have.
         """
         key = digest(self.report.format, id if identity is None else identity)
+        if marker and marker.written_as == id and (draft := self._handed_over(marker, key)):
+            return draft
+        if recorded_as and (draft := self._recorded(recorded_as, key)):
+            return draft
         if alias is not None and (earlier := self.aliases.get(digest(alias))):
             id, key = earlier, digest(self.report.format, earlier)
         for candidate in ids_for(id, key):
@@ -49,7 +71,37 @@ class Intake:
         merge = Merge(self.staging, self.stage(candidate, state), self.source, receipt, key, self._conclude)
         self._open[candidate] = merge
         merge.draft.details.source = self.report.format or ""
+        merge.draft.details.forked_from = marker.session if marker and marker.written_as != id else ""
         return merge.draft
+
+    def _handed_over(self, marker: Marker, key: bytes) -> Draft | None:
+        scope, state = self.staging.scope, self.staging.find(marker.session)
+        if not state or not is_marked(scope, state, marker):
+            return None
+        receipt = Receipt(key, Progress(tip=marker.head), marker.head)
+        draft = self._join(HandedOver, marker.session, state, receipt)
+        draft.join(scope, state, marker)
+        return draft
+
+    def _recorded(self, id: str, key: bytes) -> Draft | None:
+        scope, state = self.staging.scope, self.staging.find(id)
+        if not state or receipt_of(scope, state):
+            return None
+        info = catalog.info_of(scope.db, scope.codec, state.log)
+        is_proxied = info and (info.channel or "").startswith("acp:")
+        if not is_proxied and not Records(scope.codec, state.log, _SDK_ENTRIES, object).ranks(scope.db):
+            return None
+        draft = self._join(Recorded, id, state, Receipt(key))
+        draft.join(scope, state)
+        return draft
+
+    def _join(self, kind: type[D], id: str, state: State, first: Receipt) -> D:
+        receipt = receipt_of(self.staging.scope, state, first.identity) or first
+        staged = self.stage(id, state)
+        self._open[id] = Merge(
+            self.staging, staged, self.source, receipt, first.identity, self._conclude, kind
+        )
+        return cast(D, self._open[id].draft)
 
     def stage(self, id: str, state: State | None) -> Staged:
         def on_refusal(reason: str) -> None:
@@ -79,7 +131,7 @@ class Intake:
             merge.draft.close(is_whole=False)
 
     def _conclude(self, merge: Merge) -> None:
-        del self._open[merge.staged.id]
+        self._open.pop(merge.staged.id, None)
         if merge.draft.has_content:
             self.conclude(merge.staged, changed=merge.changed)
             if merge.remark and not merge.staged.is_refused:

@@ -13,6 +13,7 @@ from turnkeep.engine.view import Scope
 from turnkeep.interchange.fields import digest
 from turnkeep.interchange.pipeline import session_state
 from turnkeep.interchange.pipeline.draft import Draft, Progress
+from turnkeep.interchange.pipeline.joining import Recorded
 from turnkeep.interchange.pipeline.staging import Staged, Staging
 from turnkeep.interchange.reading.source import Source
 from turnkeep.model.entries import Boundary, Entry, Jump, Note, now_ms
@@ -37,10 +38,15 @@ class Receipt(Struct, array_like=True):
     details: dict[str, bytes] = field(default_factory=dict)
 
 
-def receipt_of(scope: Scope, state: State) -> Receipt | None:
+def receipt_kind(joined: bytes) -> str:
+    """A file that joins a session from elsewhere has receipts apart from those of the session's source."""
+    return f"{RECEIPT}:{joined.hex()}" if joined else RECEIPT
+
+
+def receipt_of(scope: Scope, state: State, joined: bytes = b"") -> Receipt | None:
     """Each transaction leaves a receipt with only its own digests, so that none grows with the session."""
     whole = None
-    for _, receipt in Records(scope.codec, state.log, RECEIPT, Receipt).items(scope.db):
+    for _, receipt in Records(scope.codec, state.log, receipt_kind(joined), Receipt).items(scope.db):
         if whole:
             whole.progress.numbers.update(receipt.progress.numbers)
             receipt.progress.numbers = whole.progress.numbers
@@ -57,6 +63,7 @@ class Merge:
         receipt: Receipt | None,
         identity: bytes,
         on_close: Callable[["Merge"], None],
+        kind: type[Draft] = Draft,
     ) -> None:
         self.staged, self.identity, self.changed = staged, identity, False
         self._staging, self._source, self._on_close = staging, source, on_close
@@ -65,10 +72,11 @@ class Merge:
         self._left_branch = False
         self.remark = ""
         self._bill: session_state.Bill | None = None
-        if staged.state and not receipt.continued_here:
+        self._joined = b"" if kind is Draft else identity
+        if staged.state and not receipt.continued_here and kind is not Recorded:
             receipt.continued_here = _has_moved_on(staging.scope, staged.state, receipt.head)
         self._is_new = not staged.state
-        self.draft = Draft(
+        self.draft = kind(
             staged.id, source, receipt.progress, self._first_head, self._take, aside=receipt.continued_here
         )
 
@@ -109,6 +117,8 @@ class Merge:
         fresh = {name for name, mark in marks.items() if receipt.details.get(name) != mark}
         if draft.is_older_copy:
             fresh &= {name for name in marks if name not in receipt.details}
+        if draft.details.title_source == "prompt" and "title" in receipt.details and draft.is_latest:
+            fresh -= {"title", "title_source"}  # the file with its first prompt or its name may be gone
         receipt.details |= {name: marks[name] for name in fresh}
         self.changed = self.changed or bool(fresh)
         if not receipt.continued_here:
@@ -116,7 +126,7 @@ class Merge:
                 if self._left_branch or (name in fresh and note.value != draft.noted_choices):
                     self._append(note)
         if draft.has_content and self.changed and spent:
-            self._bill = self._staging.accounts.bill_for(self.staged.state, draft)
+            self._bill = self._staging.accounts.bill_for(self.staged.state, draft, self._joined.hex())
             if self.staged.state:
                 self._bill.write_ahead(self._staging.scope.db, self.staged.state)
         self._prepare(fresh)
@@ -140,8 +150,8 @@ class Merge:
         receipt, stored_head = self._receipt, self.staged.state.head if self.staged.state else 0
         newest_first = reversed(receipt.progress.numbers.items())
         numbers = dict(takewhile(lambda item: item[1] > stored_head, newest_first))
-        part = replace(receipt, progress=Progress(numbers, receipt.progress.tip))
-        receipts = Records(scope.codec, log, RECEIPT, Receipt)
+        part = replace(receipt, progress=replace(receipt.progress, numbers=numbers))
+        receipts = Records(scope.codec, log, receipt_kind(self._joined), Receipt)
         rank = max(receipts.ranks(tx).values(), default=0) + 1 if self.staged.state else 0
         receipts.put(tx, str(rank), part, rank)
         if not draft.closed:

@@ -13,10 +13,10 @@ from turnkeep.engine.view import Scope
 from turnkeep.interchange.pipeline.details import Details, listed_form
 from turnkeep.interchange.pipeline.draft import Draft, Spending
 from turnkeep.model.entries import number_of
-from turnkeep.model.messages import Origin
+from turnkeep.model.messages import Origin, Usage
 from turnkeep.state.grants import GRANT, Grant, store_grants
 from turnkeep.state.preferences import PREFERENCE
-from turnkeep.storage import bulk, catalog
+from turnkeep.storage import bulk, catalog, usage
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, to_column
 from turnkeep.storage.database import Conflict, Database, Row, Transaction
@@ -60,22 +60,39 @@ class Accounts:
         self._scope = scope
         self._counted: set[bytes] | None = None
 
-    def bill_for(self, state: State | None, draft: Draft) -> "Bill":
-        """What to write for a session. If its source is an older copy, nothing counted is taken back."""
+    def bill_for(self, state: State | None, draft: Draft, account: str) -> "Bill":
+        """What to write for a session. A request that has gone from the source was still paid for."""
         spending, is_current = draft.spending.values(), not draft.is_older_copy
         scope = self._scope
         if self._counted is None:
             records = bulk.records_by_kind(scope.db, scope.codec, _REQUESTS, dict[bytes, str])
             self._counted = {request for requests in records for request in requests}
-        before = (state and _requests(scope.codec, state.log).get(scope.db)) or {}
+        before = (state and _requests(scope.codec, state.log).get(scope.db, account)) or {}
         own = [
             one
             for one in spending
             if one.request not in self._counted or (is_current and one.request in before)
         ]
         self._counted.update(one.request for one in own)
-        after = ({} if is_current else before) | {one.request: one.key for one in own}
-        return Bill(own, draft.call_failed, set(before.values()) - set(after.values()), after)
+        gone = {request: key for request, key in before.items() if request not in draft.spending}
+        fresh = [one for one in own if one.request not in before]
+        rewritten = self._rewritten(state.log, fresh) if state and gone and fresh and is_current else ()
+        after = {
+            request: key for request, key in before.items() if request not in gone or key not in rewritten
+        }
+        after |= {one.request: one.key for one in own}
+        return Bill(own, draft.call_failed, set(before.values()) - set(after.values()), after, account)
+
+    def _rewritten(self, log: int, fresh: list[Spending]) -> set[str]:
+        """The keys of the facts that are the same requests as these, known earlier by other content."""
+        times = {one.time_ms for one in fresh}
+        untimed = {one.usage or Usage() for one in fresh if not one.is_timed}
+        facts = usage.facts(self._scope.db, usage.Selection(self._scope.codec, log))
+        return {
+            fact.key if fact.kind == "request" else fact.key.rpartition("-")[0]
+            for fact in facts
+            if round(fact.started_at.timestamp() * 1000) in times or fact.tokens in untimed
+        }
 
 
 class Bill(Struct):
@@ -83,6 +100,7 @@ class Bill(Struct):
     call_failed: dict[str, bool]
     superseded: set[str]
     requests: dict[bytes, str]  # to the key of its fact
+    account: str
 
     def write_ahead(self, db: Database, state: State) -> None:
         """Write most of a long bill in transactions of its own, as far as its replies are stored."""
@@ -103,7 +121,7 @@ class Bill(Struct):
             requests, calls = self._rows(log, self.spending)
             bulk.put_requests(tx, requests)
             bulk.put_tool_calls(tx, calls)
-            _requests(codec, log).put(tx, "", self.requests)
+            _requests(codec, log).put(tx, self.account, self.requests)
 
     def _rows(self, log: int, spending: Sequence[Spending]) -> tuple[list[Row], list[Row]]:
         requests: list[Row] = []

@@ -74,13 +74,13 @@ class Database:
     def select(self, table: str, where: str = "1", *values: Any, raw: str = "") -> Iterator[Row]:
         """Rows of `table`. The column `raw` comes as bytes, so that bad UTF-8 costs only its own row."""
         columns = ", ".join(
-            f"CAST({_quoted(name)} AS BLOB) AS {_quoted(name)}" if name == raw else _quoted(name)
+            f"CAST({quoted(name)} AS BLOB) AS {quoted(name)}" if name == raw else quoted(name)
             for name in self.tables[table]
         )
-        return self.rows(f"SELECT {columns} FROM {_quoted(table)} WHERE {where}", *values)
+        return self.rows(f"SELECT {columns} FROM {quoted(table)} WHERE {where}", *values)
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -19,13 +20,24 @@ from turnkeep.model.errors import InvalidInput
 _SAMPLE_RECORDS = 40
 _MAX_LAYERS = 4
 _MAX_PROBLEMS = 100
+_WORDY_KEYS = frozenset(
+    {"message", "messages", "content", "text", "parts", "prompt", "summary", "items", "history", "output"}
+)
+
+Memo = dict[object, Any]  # what importers work out once for all the files of an import
 
 
 class Source:
     """A file's content, as a `database` or as JSON `records`, and the problems met in reading it."""
 
-    def __init__(self, path: Path, on_progress: Callable[[int], None] | None = None) -> None:
+    def __init__(
+        self, path: Path, on_progress: Callable[[int], None] | None = None, memo: Memo | None = None
+    ) -> None:
         self.path = path
+        self.memo: Memo = {} if memo is None else memo
+        self.version = ""  # of the tool that wrote it
+        self.notes: list[str] = []
+        self.unknown: Counter[str] = Counter()  # what may hold conversation and was not understood
         self.time_ms = 0  # when the file was last changed
         self.looks_like_json = False
         self._on_progress = on_progress
@@ -85,6 +97,15 @@ class Source:
         elif len(self.problems) == _MAX_PROBLEMS:
             self.problems.append("further problems are not listed")
 
+    def note(self, text: str) -> None:
+        if len(self.notes) < _MAX_PROBLEMS and text not in self.notes:
+            self.notes.append(text)
+
+    def not_understood(self, what: str, value: object) -> None:
+        """Count a record of an unknown kind, if it may hold conversation. Formats gain new ones monthly."""
+        if _has_words(value, 4):
+            self.unknown[what[:80]] += 1
+
     def _open(self) -> None:
         path = Path(os.path.realpath(self.path)) if self.path.is_symlink() else self.path
         self.time_ms = max(0, path.stat().st_mtime_ns // 10**6)
@@ -118,6 +139,15 @@ class Source:
     @cached_property
     def _scratch(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="turnkeep-")))
+
+
+def _has_words(value: object, depth: int) -> bool:
+    if isinstance(value, str):
+        return value.count(" ", 0, 500) > 2
+    if isinstance(value, dict) and any(value.get(key) for key in _WORDY_KEYS):
+        return True
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return depth > 0 and any(_has_words(item, depth - 1) for item in inner)
 
 
 def file_within(folder: Path, reference: str) -> Path | None:

@@ -1,0 +1,1 @@
+"""Writes a session as another agent would have, so that this agent can resume it."""
