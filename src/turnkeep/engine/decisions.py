@@ -29,7 +29,10 @@ def decide(
         result = None if verdict == "approved" else content.result_of(found.call, output, is_error)
         if found.call.decision is not None:
             _check_same(writer, found, verdict, result)
-            return found.call
+            with suppress(Conflict):
+                writer.confirm()
+                return found.call
+            continue
         _check_held(writer, found)
         entries: list[Entry] = [CallUpdate(key, "pending", decision.time_ms, decision)]
         measured = None

@@ -58,6 +58,10 @@ class Scope(NamedTuple):
     def namespace(self) -> str:
         return self.codec.namespace
 
+    def for_task(self) -> "Scope":
+        """For one piece of work that reads log numbers and then acts on them. A failover stops it."""
+        return self._replace(db=identity.for_task(self.db))
+
     def storable(self, entry: Entry, filter: Filter | None = None) -> Entry:
         """`entry` without what this store is to keep out. A writer gives its own, wider `filter`."""
         if isinstance(entry, Message):

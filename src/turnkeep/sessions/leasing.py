@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from turnkeep.engine import content
 from turnkeep.engine.content import Content
@@ -11,15 +11,17 @@ from turnkeep.engine.forks import ForkPlan
 from turnkeep.engine.view import Scope, View
 from turnkeep.engine.writer import Writer
 from turnkeep.files import restoring
-from turnkeep.model.errors import InvalidState, SessionNotFound, TurnkeepError
+from turnkeep.model.errors import InvalidState, SessionBusy, SessionNotFound, TurnkeepError
 from turnkeep.model.limits import checked_id
-from turnkeep.sessions.hooks import ResumeHooks
+from turnkeep.sessions.hooks import ResumeHooks, run_hooks
 from turnkeep.sessions.session import Session
 from turnkeep.state import repository
 from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import NewSession, State
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.failures import failure
+
+T = TypeVar("T")
 
 _LONGEST_PAUSE = 0.1
 
@@ -51,11 +53,12 @@ class OpenSessions:
             finally:
                 writer.lock.release()
 
-    def close(self, namespace: str | None = None) -> None:
+    def close(self, namespace: str | None = None, *, token: int | None = None) -> None:
         """Close them all, even if one fails."""
         with ExitStack() as stack:
             for session in self._sessions.copy():
-                if namespace in (None, session._writer.scope.namespace):
+                writer = session._writer
+                if namespace in (None, writer.scope.namespace) and token in (None, writer.state.token):
                     stack.callback(session.close)
 
 
@@ -93,42 +96,67 @@ class Leasing:
     def _born_leased(
         self, name: str, id: str, insert: Callable[[Transaction, int], int], raise_on_unknown: bool = False
     ) -> Session | None:
-        token = leases.new_token()
+        def take(token: int) -> Session | None:
+            def work(tx: Transaction) -> State | None:
+                log = insert(tx, token)
+                self._db.holders.hold(log, token)
+                return catalog.state_of(tx, log)
 
-        def work(tx: Transaction) -> State | None:
-            log = insert(tx, token)
-            self._db.holders.hold(log, token)
-            return catalog.state_of(tx, log)
-
-        try:
-            state = self._db.write(name, work)
-        except BaseException as error:
-            self._db.holders.drop(token)
-            if isinstance(error, Conflict):
+            try:
+                state = self._db.write(name, work)
+            except Conflict:
+                self._db.holders.drop(token)
                 return None
+            assert state is not None
+            return self._session(Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown), False)
+
+        return self._under_new_token(take)
+
+    def _under_new_token(self, take: Callable[[int], T]) -> T:
+        """Wherever an error or a Ctrl-C ends `take`, no lease stays behind that nobody can close."""
+        token = leases.new_token()
+        try:
+            return take(token)
+        except BaseException as error:
+            try:
+                if not isinstance(error, SessionBusy):  # which is common, and has taken nothing
+                    self.open_sessions.close(token=token)
+            finally:
+                self._db.holders.drop(token)
             raise
-        assert state is not None
-        return self._session(Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown), crashed=False)
 
     def resume(
-        self, id: str, *, wait: float = 0, takeover: bool = False, raise_on_unknown: bool = False
+        self,
+        id: str,
+        *,
+        wait: float = 0,
+        takeover: bool = False,
+        raise_on_unknown: bool = False,
+        hooks: bool = False,
     ) -> Session:
-        self.scope.codec.unlock(self._db)
-        if state := leases.acquire_if_free(self._db, self.scope.namespace, checked_id(id, "a session id")):
-            writer = Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown)
-            return self._session(writer, crashed=bool(state.streaming))
+        def take(token: int) -> Session:
+            state, crashed = self._acquire(id, token, wait, takeover)
+            session = self._session(Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown), crashed)
+            return run_hooks(self.open_sessions.resume_hooks, session) if hooks else session
+
+        return self._under_new_token(take)
+
+    def _acquire(self, id: str, token: int, wait: float, takeover: bool) -> tuple[State, bool]:
+        """The state under the new lease, and whether the last holder crashed."""
+        db = self._db
+        self.scope.codec.unlock(db)
+        if state := leases.acquire_if_free(db, self.scope.namespace, checked_id(id, "a session id"), token):
+            return state, bool(state.streaming)
         deadline, pause = time.monotonic() + wait, 0.005
         while True:
             seen = self.find(id)
             _check_resumable(id, seen)
-            if self._db.settings.read_only:
-                raise failure("read_only", self._db.label, "resuming takes a lease, which is a write")
-            if takeover or not leases.is_held(self._db, seen):
+            if db.settings.read_only:
+                raise failure("read_only", db.label, "resuming takes a lease, which is a write")
+            if takeover or not leases.is_held(db, seen):
                 crashed = bool(seen.token or seen.streaming)
-                if state := leases.acquire(self._db, seen, takeover=takeover):
-                    return self._session(
-                        Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown), crashed
-                    )
+                if state := leases.acquire(db, seen, token, takeover=takeover):
+                    return state, crashed
             elif (left := deadline - time.monotonic()) <= 0:
                 raise leases.busy(id, seen)
             else:

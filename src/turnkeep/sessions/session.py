@@ -214,5 +214,8 @@ class Session(SessionReader):
             return
         try:
             self._writer.close()
+        except BaseException:
+            self._writer.close()  # a Ctrl-C may have come between two of its steps
+            raise
         finally:
             self._on_close(self)

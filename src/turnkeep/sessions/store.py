@@ -19,7 +19,7 @@ from turnkeep.model.reports import Checkup, Pruning, Redaction, SearchHit
 from turnkeep.model.turn import WaitingCall
 from turnkeep.sessions import lending
 from turnkeep.sessions.control import Control
-from turnkeep.sessions.hooks import Hook, checked_hook, run_hooks
+from turnkeep.sessions.hooks import Hook, checked_hook
 from turnkeep.sessions.leasing import Leasing, OpenSessions
 from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
@@ -114,7 +114,7 @@ def open(
         if retention and not read_only:
             from turnkeep.upkeep.pruning import apply_retention
 
-            apply_retention(scope, retention)
+            apply_retention(scope.for_task(), retention)
     except BaseException:
         db.close()
         raise
@@ -221,12 +221,12 @@ class Store:
             return borrowed
         while True:
             try:
-                session = self._leasing.resume(id, wait=wait, takeover=takeover, raise_on_unknown=strict)
+                return self._leasing.resume(
+                    id, wait=wait, takeover=takeover, raise_on_unknown=strict, hooks=True
+                )
             except SessionNotFound as error:
                 if not create or error.code != SessionNotFound.code:
                     raise
-            else:
-                return run_hooks(self._open_sessions.resume_hooks, session)
             if created := self._create(id, strict, **new):
                 return created
 
@@ -375,7 +375,7 @@ class Store:
 
     def relink(self, old: Directory, new: Directory) -> int:
         """File a moved folder's sessions, settings and prompts under its new path. Counts the sessions."""
-        return relinking.relink(self._scope, old, new)
+        return relinking.relink(self._scope.for_task(), old, new)
 
     def related_directories(self, directory: Directory = os.curdir) -> dict[str, int]:
         """The other directories, moved ones too, in which this one's git repository has sessions."""
@@ -421,7 +421,7 @@ class Store:
         from turnkeep.search.finding import Filters, Search
 
         folder = None if directory is None else normal_directory(directory)
-        return Search(self._scope, query, Filters(folder, *filters))
+        return Search(self._scope.for_task(), query, Filters(folder, *filters))
 
     def redact(
         self, text: str | Sequence[str] | None = None, *, secrets: bool = False, dry_run: bool = False
@@ -434,7 +434,7 @@ class Store:
         from turnkeep.upkeep.redaction import redact
 
         with self._forgetting(not dry_run):
-            return redact(self._scope, finders_for(text, secrets), dry_run)
+            return redact(self._scope.for_task(), finders_for(text, secrets), dry_run)
 
     def delete(self, id: str, *, permanently: bool = False) -> None:
         """Move a session and its subagents to the trash. Raises `SessionBusy` if one is being written.
@@ -444,13 +444,13 @@ class Store:
         from turnkeep.upkeep import trash
 
         with self._forgetting(permanently):
-            trash.delete(self._scope, id, permanently)
+            trash.delete(self._scope.for_task(), id, permanently)
 
     def restore(self, id: str) -> None:
         """Bring a session back from the trash or the archive, with the subagents deleted along with it."""
         from turnkeep.upkeep import trash
 
-        trash.restore(self._scope, id)
+        trash.restore(self._scope.for_task(), id)
 
     def prune(self, *, dry_run: bool = False, **rules: Unpack[PruneRules]) -> Pruning:
         """Destroy sessions and usage facts by these rules, and give the space back. `dry_run` only reports.
@@ -460,7 +460,7 @@ class Store:
         """
         from turnkeep.upkeep.pruning import Plan
 
-        plan = Plan(self._scope, rules)
+        plan = Plan(self._scope.for_task(), rules)
         with self._forgetting(not dry_run):
             return plan.preview() if dry_run else plan.run()
 
@@ -483,7 +483,7 @@ class Store:
         """Check the database and every session. `repair` rebuilds what is derived, and no more."""
         from turnkeep.upkeep.doctor import Doctor
 
-        doctor = Doctor(self._db, self._scope.codec, self._only_namespace())
+        doctor = Doctor(self._scope.for_task().db, self._scope.codec, self._only_namespace())
         return doctor.repair() if repair else doctor.check()
 
     def salvage(self, path: str | os.PathLike[str]) -> Checkup:

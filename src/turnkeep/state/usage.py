@@ -61,7 +61,7 @@ class UsageReport:
 
 class SessionUsage(UsageReport):
     def __init__(self, view: View) -> None:
-        super().__init__(view.scope, view.state.log)
+        super().__init__(view.scope._replace(db=view.db), view.state.log)
         self._view = view
 
     def get(self, key: str) -> UsageFact | None:

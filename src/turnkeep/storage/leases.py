@@ -38,14 +38,13 @@ def grant(tx: Transaction, db: Database, log: int, token: int, only_if: str = ""
     tx.require(f"{_GRANT} WHERE log = ? {only_if}", *_terms(db, token), log, *params)
 
 
-def acquire_if_free(db: Database, namespace: str, id: str) -> State | None:
+def acquire_if_free(db: Database, namespace: str, id: str, token: int) -> State | None:
     """On PostgreSQL, find a session and take its lease in one round trip, if nothing stands in the way.
 
     The first write syncs the lease too. It fences off nobody, so a crash before that costs only a resume.
     """
     if not db.is_server or db.settings.read_only:
         return None
-    token = new_token()
     sql = (
         f"WITH taken AS ({_GRANT} WHERE namespace = ? AND id = ? AND token IN (0, ?)"
         " AND deleted_at = 0 AND archived_at = 0 RETURNING *),"
@@ -66,9 +65,8 @@ def acquire_if_free(db: Database, namespace: str, id: str) -> State | None:
     return state
 
 
-def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
+def acquire(db: Database, seen: State, token: int, *, takeover: bool) -> State | None:
     """Take a lease that `seen` showed to be free or dead. None means that someone got there first."""
-    token = new_token()
     only_if, params = "AND deleted_at = 0", list[int]()
     if not takeover or not seen.token:
         only_if += " AND token = ? AND head = ? AND revision = ?"
@@ -86,11 +84,8 @@ def acquire(db: Database, seen: State, *, takeover: bool) -> State | None:
         db.write("lease", take, durable=db.is_server)
         # An earlier holder may have written up to the moment it was fenced off.
         state = catalog.state_of(db, seen.log) if seen.token else seen
-    except BaseException as error:
-        db.holders.drop(token)
-        if isinstance(error, Conflict):
-            return None
-        raise
+    except Conflict:
+        state = None
     if state is None or state.uid != seen.uid or state.token not in (0, token):
         db.holders.drop(token)
         return None

@@ -1,5 +1,7 @@
 """A SQLite file's space and soundness."""
 
+import random
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -51,15 +53,24 @@ class SqliteUpkeep:
         sql = "INSERT INTO search_index (search_index) VALUES ('optimize')"
         self._db.write("index", lambda tx: tx.run(sql), durable=False)
         self._using(vacuum)
-        self._empty_wal()
+        self._empty_wal(self._db.settings.timeout)
 
     def _drop_free_pages(self) -> None:
         sql = f"PRAGMA incremental_vacuum({_PAGES_A_STEP})"
         for _ in range(0, self._db.query("PRAGMA freelist_count")[0][0], _PAGES_A_STEP):
             self._db.write("shrink", lambda tx: tx.run(sql), durable=False)
 
-    def _empty_wal(self) -> None:
-        self._using(lambda connection: connection.raw.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE))
+    def _empty_wal(self, seconds: float = 0) -> None:
+        """SQLite waits for readers and writers here, but not for another's checkpoint."""
+        deadline, mode = time.monotonic() + seconds, apsw.SQLITE_CHECKPOINT_TRUNCATE
+        while True:
+            try:
+                self._using(lambda connection: connection.raw.wal_checkpoint(mode=mode))
+                return
+            except StorageError as error:
+                if error.code != "lock_timeout" or time.monotonic() >= deadline:
+                    raise
+            time.sleep(random.uniform(0, 0.002))
 
     def copy_file(self, path: str) -> bool:
         """From one read transaction, which holds up no writer. Free pages are left behind."""
