@@ -83,6 +83,16 @@ def awaited(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[Any,
     return twin
 
 
+class Deferred(Awaitable[T]):
+    """For a property. It starts when it is awaited, so a debugger may look at it and leave it."""
+
+    def __init__(self, start: Callable[[], Awaitable[T]]) -> None:
+        self._start = start
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._start().__await__()
+
+
 class _Closable(Protocol):
     def close(self) -> Awaitable[None]: ...
 

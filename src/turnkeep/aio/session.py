@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from turnkeep.aio import state
-from turnkeep.aio.bridge import WAIT_STEP, Opening, Twin, awaited, off_loop
+from turnkeep.aio.bridge import WAIT_STEP, Deferred, Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
 from turnkeep.aio.log import SessionLog
 from turnkeep.engine import calls, content, reply
@@ -133,11 +133,11 @@ class SessionReader(_Reading[reader.SessionReader]):
     @property
     def status(self) -> Awaitable[TurnStatus]:
         """Awaited, since another worker moves it."""
-        return self._run(lambda: self.sync.status)
+        return Deferred(lambda: self._run(lambda: self.sync.status))
 
     @property
     def ending(self) -> Awaitable[Ending | None]:
-        return self._run(lambda: self.sync.ending)
+        return Deferred(lambda: self._run(lambda: self.sync.ending))
 
 
 def opening(

@@ -1,5 +1,6 @@
 """Compaction, clearing and eviction change what the model sees, and leave the transcript whole."""
 
+from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.view import noted
 from turnkeep.engine.writer import Writer
 from turnkeep.history.conversation import COMPACTION_BEGUN, Conversation
@@ -25,6 +26,7 @@ class Compaction:
         """Leave a trace for `recovery`, in case the summary never comes."""
         self._writer.commit("compact", [Note(COMPACTION_BEGUN, None, now_ms())])
 
+    @again_if_overtaken
     def finish(self, summary: object) -> None:
         if not isinstance(summary, str) or not summary.strip():
             raise InvalidInput("a compaction needs a summary as text; to start afresh, use clear_context()")
@@ -60,6 +62,7 @@ def _start_of_tail(conversation: Conversation, turns: int) -> int:
     return number_of(messages[start].id) if start < len(messages) else 0
 
 
+@again_if_overtaken
 def clear(writer: Writer) -> None:
     with writer.lock:
         writer.check_may_move_on()

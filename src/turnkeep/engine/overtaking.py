@@ -7,7 +7,7 @@ from typing import ParamSpec, TypeVar
 
 from turnkeep.engine.view import View
 from turnkeep.history.turns import calls_named
-from turnkeep.model.entries import Entry, Jump
+from turnkeep.model.entries import Boundary, Entry, Jump
 from turnkeep.model.errors import InvalidState
 from turnkeep.model.messages import Message
 
@@ -25,7 +25,7 @@ class Overtaken(InvalidState):
 
 def check_still_fit(view: View, entries: Sequence[Entry]) -> None:
     """Most entries can follow a decision as well. Those that name a place, or that call, cannot."""
-    names_a_place = any(type(one) is Jump or (type(one) is Message and one.id) for one in entries)
+    names_a_place = any(type(one) in (Jump, Boundary) or (type(one) is Message and one.id) for one in entries)
     keys = calls_named(entries)
     if names_a_place or (keys and not keys.isdisjoint(view.conversation().results)):
         raise Overtaken(f"session {view.id!r} was stopped, or a call was decided, meanwhile; read it again")

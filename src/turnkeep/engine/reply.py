@@ -72,7 +72,7 @@ class Reply:
                 if history._context.revision != writer.state.revision:
                     self._renew(history)
             elif writer.logged_status() != "unfinished":
-                writer.commit("request", [], durable=False)
+                writer.commit("request", [], durable=False, opens_reply=True)
             self._phase, self._began_ms = "open", now_ms()
             writer.reply_began(lambda: self._end(failed=True))
             self._deltas.open(PutHead(self._stamped(self._draft.head), nonce=writer.nonce))

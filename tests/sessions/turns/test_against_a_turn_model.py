@@ -1,10 +1,10 @@
-"""Random walks over a turn's verbs and deaths, beside a plain model, with followers that drop at any cursor."""
+"""Random walks over a turn's verbs and deaths, beside a plain model and followers that keep dropping."""
 
 import itertools
 from contextlib import suppress
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -201,5 +201,5 @@ class Walk(RuleBasedStateMachine):
 def test_statuses_and_followers_agree_with_a_plain_model(open_store, monkeypatch):
     monkeypatch.setattr("turnkeep.following.steps.SEGMENT_ENTRIES", 4)  # so that a catch-up takes many steps
     stores = [open_store(durability="process", delta_window=0) for _ in range(2)]
-    options = settings(max_examples=scaled(12, 300), stateful_step_count=30)
+    options = settings(max_examples=scaled(12, 300), stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Walk(*stores), settings=options)

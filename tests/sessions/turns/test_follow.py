@@ -203,6 +203,7 @@ def test_many_followers_share_one_thread_which_goes_with_them(store, session):
             if event.at_rest:
                 return screen.shown()
             ready.set()
+        return None
 
     async def main():
         ready = [asyncio.Event() for _ in range(50)]
