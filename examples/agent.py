@@ -31,12 +31,12 @@ client = anthropic.Anthropic()
 
 with turnkeep.open("agent.db") as store, store.resume("shopping", create=True) as session:
     session.add_user("We need bread and milk.", key="request-1")  # added once, however often this runs
-    while session.needs_reply:
-        for call in session.open_calls:
-            if call.status == "pending":
-                session.run_tool(call, FUNCTIONS[call.name])
-        history = session.history("anthropic", model=MODEL, system=SYSTEM, tools=TOOLS)
-        with session.reply(history) as reply:
-            for event in client.messages.create(**history.request, max_tokens=4096, stream=True):
-                reply.feed(event)
+    while session.status == "running":
+        if call := session.next_call():
+            session.run_tool(call, FUNCTIONS[call.name])
+        else:
+            history = session.history("anthropic", model=MODEL, system=SYSTEM, tools=TOOLS)
+            with session.reply(history) as reply:
+                for event in client.messages.create(**history.request, max_tokens=4096, stream=True):
+                    reply.feed(event)
     print(session.transcript()[-1].text)

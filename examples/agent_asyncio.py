@@ -34,9 +34,10 @@ async def main() -> None:
     client = anthropic.AsyncAnthropic()
     async with aio.open("agent.db") as store, store.resume("shopping", create=True) as session:
         await session.add_user("We need bread and milk.", key="request-1")
-        while session.needs_reply:
-            pending = [call for call in session.open_calls if call.status == "pending"]
-            await asyncio.gather(*(session.run_tool(call, FUNCTIONS[call.name]) for call in pending))
+        while session.status == "running":
+            if pending := [call for call in session.open_calls if call.status == "pending"]:
+                await asyncio.gather(*(session.run_tool(call, FUNCTIONS[call.name]) for call in pending))
+                continue
             history = await session.history("anthropic", model=MODEL, system=SYSTEM, tools=TOOLS)
             async with session.reply(history) as reply:
                 stream = await client.messages.create(**history.request, max_tokens=4096, stream=True)

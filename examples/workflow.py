@@ -17,9 +17,9 @@ def say(line: str) -> None:
 
 
 def ask(session: turnkeep.Session, prompt: str) -> str:
-    """One turn of a subagent. The key and `needs_reply` make it safe to run again."""
+    """One turn of a subagent. The key and the status make it safe to run again."""
     session.add_user(prompt, key=prompt)
-    if session.needs_reply:
+    if session.status == "running":
         say(f"asking {session.id}")
         with session.reply(session.history("anthropic")) as reply:
             reply.write(f"Done: {prompt}")  # a real agent feeds a model's stream here

@@ -108,6 +108,7 @@ def main(target, folder, port, lease_seconds):
     import uvicorn
     from starlette.applications import Starlette
     from starlette.routing import Mount
+
     from turnkeep.integrations.asgi import chat_app
 
     store = aio.Store(turnkeep.open(target, lease_seconds=float(lease_seconds)))

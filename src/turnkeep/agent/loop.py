@@ -3,7 +3,7 @@
 from contextlib import AsyncExitStack
 from typing import Literal, Self
 
-from turnkeep import History, InvalidState, Message, ToolCall, aio
+from turnkeep import History, InvalidState, Message, Stopped, ToolCall, aio
 from turnkeep.agent import failures, tools
 from turnkeep.agent.client import Client
 from turnkeep.agent.failures import ModelError
@@ -13,7 +13,7 @@ from turnkeep.agent.setting import keep_model, model_for, workspace_for
 from turnkeep.agent.summary import summary_of
 from turnkeep.agent.tools import ToolError, Workspace
 
-Stop = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal"]
+Stop = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 
 MAX_REQUESTS = 200  # in one turn
 SYSTEM = (
@@ -23,6 +23,7 @@ SYSTEM = (
 STOP_NOTICES: dict[Stop, str] = {
     "max_tokens": "the reply reached the model's output limit; ask it to go on",
     "max_turn_requests": f"the turn was stopped after {MAX_REQUESTS} requests; ask the model to go on",
+    "cancelled": "the turn was stopped from elsewhere",
     "refusal": "the model or the provider's filter refused to answer; rewind, or put it another way",
 }
 _STOPS: dict[str, Stop] = {
@@ -79,19 +80,29 @@ class Agent:
 
     async def run(self) -> Stop:
         """Carry on from wherever the session stands, until the model has answered."""
-        stop: Stop = "end_turn"
         if not self.model.lacks_key:  # or a mere default would outlast the key that the user then sets
             await self.keep_model()
-        for _ in range(MAX_REQUESTS):
-            if not self.session.needs_reply or stop == "refusal":
-                return stop
-            for call in self.session.open_calls:
-                if call.status in ("pending", "waiting"):
-                    await self.run_call(call)
-            await self._check_budget()
-            await self._take_steering()
-            stop = await self._ask()
-        return "max_turn_requests" if self.session.needs_reply else stop
+        await self.session.retry()  # whoever runs a stopped or failed turn means it to go on
+        try:
+            return await self._loop()
+        except Stopped:
+            return "cancelled"
+
+    async def _loop(self) -> Stop:
+        session, requests = self.session, 0
+        stop: Stop = "end_turn"
+        # The user is at hand, so a held call is put to them instead of being waited for.
+        while session.status in ("running", "waiting") and stop != "refusal":
+            held = (call for call in session.open_calls if call.status == "waiting")
+            if call := next(held, None) or await session.next_call():
+                await self.run_call(call)
+            elif requests == MAX_REQUESTS:
+                return "max_turn_requests"
+            else:
+                await self._check_budget()
+                await self._take_steering()
+                stop, requests = await self._ask(), requests + 1
+        return "cancelled" if session.status == "stopped" else stop
 
     async def run_call(self, call: ToolCall, *, rerun: bool = False) -> None:
         session, frontend, change, refusal = self.session, self._frontend, None, None
@@ -115,7 +126,7 @@ class Agent:
         await frontend.finished(call, result, None if result.is_error else change)
 
     async def _is_approved(self, call: ToolCall, tool: tools.Tool) -> bool:
-        if await tool.is_granted(self.workspace):
+        if call.approved or await tool.is_granted(self.workspace):
             return True
         await self.session.hold_tool(call)
         approval = await self._frontend.approve(call, tool)

@@ -57,10 +57,10 @@ _SCRIPT = [("anthropic", _first_reply), ("anthropic", _second_reply), ("openai-c
 def main(folder: str) -> None:
     with turnkeep.open(os.path.join(folder, STORE)) as store, store.resume(SESSION, create=True) as session:
         session.add_user("Refund order 42 and email the customer.", key="request-1")
-        while session.needs_reply:
-            for call in session.open_calls:
-                if call.status == "pending":
-                    session.run_tool(call, functools.partial(_tool, folder, call.name))
+        while session.status == "running":
+            if call := session.next_call():
+                session.run_tool(call, functools.partial(_tool, folder, call.name))
+                continue
             format, model = _SCRIPT[sum(message.role == "assistant" for message in session.transcript())]
             with session.reply(session.history(format)) as reply:
                 for event in model():

@@ -27,7 +27,7 @@ async def run_headless(
             await pipe.notice(finding)
         if prompt.strip():
             await session.add_user(prompt)
-        elif not session.needs_reply:
+        elif session.status == "idle":
             raise InvalidState("the prompt is empty, and the session has no turn to finish; give a prompt")
         try:
             stop = await agent.run()

@@ -1,10 +1,11 @@
 """`turnkeep list`."""
 
 import os
+from typing import get_args
 
 import click
 
-from turnkeep import SessionInfo
+from turnkeep import SessionInfo, TurnStatus
 from turnkeep.cli import stores
 from turnkeep.cli.output import local_time, one_line, print_json
 
@@ -14,24 +15,37 @@ from turnkeep.cli.output import local_time, one_line, print_json
 @click.option("--subagents", is_flag=True, help="Include subagents' sessions.")
 @click.option("--source", metavar="TOOL", help="Only sessions that came from that tool, such as codex.")
 @click.option(
+    "--status",
+    type=click.Choice(get_args(TurnStatus)),
+    multiple=True,
+    help="Only sessions whose turn stands so.",
+)
+@click.option(
     "--limit", type=click.IntRange(min=0), default=50, metavar="N", help="At most N (default 50; 0: all)."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
-def list_sessions(everywhere: bool, subagents: bool, source: str | None, limit: int, as_json: bool) -> None:
+def list_sessions(
+    everywhere: bool, subagents: bool, source: str | None, status: tuple[str, ...], limit: int, as_json: bool
+) -> None:
     """List this directory's sessions, newest first.
 
     \b
     Examples:
       turnkeep list
+      turnkeep list --all --status waiting
       turnkeep list --all --limit 0 --json
     """
     store = stores.facts_for_reading()
     directory = None if everywhere else os.path.realpath(os.curdir)
-    sessions = store.sessions(limit, subagents=subagents, directory=directory, source=source)
+    sessions = store.sessions(limit, subagents=subagents, directory=directory, source=source, status=status)
     if as_json:
         print_json(sessions)
     elif sessions:
         print_table(sessions, directories=everywhere)
+    elif status:
+        click.echo(
+            f"No sessions {'are' if everywhere else 'in this directory are'} {' or '.join(status)}.", err=True
+        )
     elif source:
         click.echo(
             f"No sessions from {one_line(source)}{'' if everywhere else ' in this directory'}.", err=True
@@ -49,9 +63,15 @@ def list_sessions(everywhere: bool, subagents: bool, source: str | None, limit: 
 
 
 def print_table(sessions: list[SessionInfo], *, directories: bool) -> None:
-    rows = [["ID", "UPDATED", "TITLE", "DIRECTORY"]]
+    rows = [["ID", "UPDATED", "STATUS", "TITLE", "DIRECTORY"]]
     rows += [
-        [one_line(info.id), local_time(info.updated_at), _title(info), one_line(info.directory or "")]
+        [
+            one_line(info.id),
+            local_time(info.updated_at),
+            info.status,
+            _title(info),
+            one_line(info.directory or ""),
+        ]
         for info in sessions
     ]
     rows = [row if directories else row[:-1] for row in rows]

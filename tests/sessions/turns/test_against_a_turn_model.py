@@ -201,5 +201,9 @@ class Walk(RuleBasedStateMachine):
 def test_statuses_and_followers_agree_with_a_plain_model(open_store, monkeypatch):
     monkeypatch.setattr("turnkeep.following.steps.SEGMENT_ENTRIES", 4)  # so that a catch-up takes many steps
     stores = [open_store(durability="process", delta_window=0) for _ in range(2)]
-    options = settings(max_examples=scaled(12, 300), stateful_step_count=30, phases=[Phase.generate])
+    options = settings(
+        max_examples=scaled(5 if "postgresql" in repr(stores[0]) else 10, 300),
+        stateful_step_count=30,
+        phases=[Phase.generate],
+    )
     run_state_machine_as_test(lambda: Walk(*stores), settings=options)

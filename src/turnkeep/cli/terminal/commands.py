@@ -73,7 +73,7 @@ class Commands:
         self._screen.leave()
 
     async def _retry(self) -> None:
-        if not self._session.needs_reply:
+        if self._session.status == "idle":
             raise InvalidState("the last turn is finished; /rewind takes it back")
         await self._chat.take_turn()
 

@@ -54,7 +54,9 @@ class View:
             elif message.role == "assistant":
                 if message.text.strip():
                     self._leave_gap()
-                    self._screen.stream(message.text.strip() + " …" * message.interrupted)
+                    self._screen.stream(
+                        message.text.strip() + " …" * (message.interrupted or message.stopped)
+                    )
                 self._screen.show_styled(*map(describing.recap_line, message.tool_calls))
                 self._after_call = self._after_call or bool(message.tool_calls)
 
