@@ -20,8 +20,7 @@ class Shown(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
 
 
 class Place(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    revision: int
-    last_jump: int
+    past: tuple[int, int, int]  # while this stays the same, the branch has only grown
     head: int = 0  # the entries up to here have been told
     floor: int = 0  # the entry of the oldest call that could still change without being named, if any
     is_held: bool = False  # whether a call that the log shows running was told as running, or as unknown

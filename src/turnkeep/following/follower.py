@@ -29,10 +29,10 @@ class Follower:
     def __init__(self, view: View, after: str | None) -> None:
         self._uid = view.state.uid
         place = None if after is None else place_of(after, self._uid, view.id)
-        self.feed = watcher_of(view.db).feed(view, self._uid)
+        self.feed = watcher_of(view.scope.db).feed(view)
         self.seen = self.feed.latest()
         self._events: deque[tuple[FollowEvent, Place]] = deque()
-        self._told = self._place = place or _start(self.seen)
+        self._told = self._place = place or Place(_past(self.seen))
         self._position: tuple[Partial | None, int] = (None, 0)
         self._has_running_call = False
         self._is_new = self._is_behind = True
@@ -43,7 +43,7 @@ class Follower:
         """The next event, or None until the feed has a later snapshot than `seen`."""
         while True:
             latest = self.feed.latest()
-            if self._events and latest.state.revision != self._place.revision:
+            if self._events and _past(latest) != self._place.past:
                 self._events.clear()  # what waits here may have been redacted since
                 self._place = self._told
             if self._events:
@@ -56,16 +56,16 @@ class Follower:
             self.seen = latest
 
     def _fits(self, snapshot: Snapshot) -> bool:
-        place, state = self._place, snapshot.state
+        place = self._place
         reach = place.step[0] if place.step else place.head
-        return (place.revision, place.last_jump) == (state.revision, state.last_jump) and reach <= state.head
+        return place.past == _past(snapshot) and reach <= snapshot.state.head
 
     def _say(self, event: FollowEvent, **changes: object) -> None:
         self._place = replace(self._place, **{"at_rest": False, **changes})
         self._events.append((event, self._place))
 
     def _reset(self, snapshot: Snapshot) -> None:
-        self._place, self._position, self._is_behind = _start(snapshot), (None, 0), True
+        self._place, self._position, self._is_behind = Place(_past(snapshot)), (None, 0), True
         self._events.clear()
         self._say(FollowEvent("reset"))
 
@@ -130,8 +130,8 @@ class Follower:
         return True
 
 
-def _start(snapshot: Snapshot) -> Place:
-    return Place(snapshot.state.revision, snapshot.state.last_jump)
+def _past(snapshot: Snapshot) -> tuple[int, int, int]:
+    return snapshot.state.epoch, snapshot.state.revision, snapshot.state.last_jump
 
 
 def events(follower: Follower, timeout: float | None) -> Generator[FollowEvent, None, None]:

@@ -12,8 +12,10 @@ from contextlib import contextmanager
 from copy import copy
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from turnkeep.engine.view import View
-from turnkeep.following.cursors import Place
+from turnkeep.following.cursors import Place, Shown
 from turnkeep.following.partial import Partial
 from turnkeep.following.steps import Step, take_step
 from turnkeep.model.errors import NotFound, SessionNotFound, StorageError
@@ -40,8 +42,8 @@ class Snapshot(NamedTuple):
 class Feed:
     """One followed session. It is watched for as long as a follower refers to it."""
 
-    def __init__(self, view: View, uid: bytes) -> None:
-        self._scope, self._id, self._uid = view.scope, view.id, uid
+    def __init__(self, view: View) -> None:
+        self._scope, self._id, self._uid = view.scope, view.id, view.state.uid
         self.seen = watching.Seen(view.state.log)
         self.snapshot: Snapshot | None = None
         self.error: Exception | None = None
@@ -68,16 +70,7 @@ class Feed:
 
     def step(self, snapshot: Snapshot, place: Place, head: int, is_held: bool, may_read: bool) -> Step | None:
         """Followers that keep up take the same steps, and share the reads."""
-        key = (
-            place.revision,
-            place.last_jump,
-            place.head,
-            place.anchor,
-            place.floor,
-            place.is_held,
-            head,
-            is_held,
-        )
+        key = (replace(place, status="", at_rest=False, shown=Shown(), step=None), head, is_held)
         if not may_read:
             return self._steps.get(key) if place.status else None
         if not place.status:
@@ -105,7 +98,7 @@ class Feed:
 
     def renew(self, found: watching.Whole | None) -> bool:
         """False if it must be read once more: a writer that seems dead may just have finished."""
-        if found is None or found.uid != self._uid or found.state.deleted_at:
+        if found is None or found.state.uid != self._uid or found.state.deleted_at:
             raise SessionNotFound(f"session {self._id!r} has been deleted", code="session_deleted")
         state, view = found.state, self._view(found.state)
         is_held, is_repeat = leases.is_held(view.db, state), found.stamp == self.seen.stamp
@@ -148,12 +141,12 @@ class Watcher:
         self._lock = threading.Lock()
         self._is_running = False
 
-    def feed(self, view: View, uid: bytes) -> Feed:
+    def feed(self, view: View) -> Feed:
         """Read afresh, since another worker's cursor may be ahead of the last look."""
         with self._lock:
-            feed = self._feeds.get(uid)
+            feed = self._feeds.get(uid := view.state.uid)
             if feed is None or feed.error:
-                feed = Feed(view, uid)
+                feed = Feed(view)
             self._look([feed], for_deaths=True)
             self._feeds[uid] = feed
             if not self._is_running:

@@ -14,7 +14,7 @@ from turnkeep.model.turn import TurnStatus, shown_status
 from turnkeep.storage import cells, changes, details, records, statuses
 from turnkeep.storage.cells import HIDDEN
 from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
-from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
+from turnkeep.storage.database import Holders, Row, Source, Transaction, placeholders
 from turnkeep.storage.log import streams
 from turnkeep.storage.log.reading import MAX_NUMBER
 from turnkeep.storage.maintenance import lineage
@@ -353,12 +353,9 @@ def _status(source: Source, codec: Codec, row: Row) -> TurnStatus:
     if stored not in get_args(TurnStatus):
         state = state_of(source, row[0])
         stored = statuses.worked_out(source, codec, state) if state else "idle"
+    holders: Holders | None = getattr(source, "holders", None)
     may_be_held = token and (stored == "unfinished" or inputs)
-    is_held = (
-        may_be_held
-        and isinstance(source, Database)
-        and source.holders.is_alive(token, holder, expires_in_us <= 0)
-    )
+    is_held = may_be_held and holders and holders.is_alive(token, holder, expires_in_us <= 0)
     return shown_status(stored, is_held=bool(is_held), has_inputs=bool(inputs))
 
 

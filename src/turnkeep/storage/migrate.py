@@ -7,19 +7,22 @@ versions that can still read and write a store once it is applied.
 import hashlib
 import os
 import re
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from turnkeep.model.errors import TurnkeepError
+from turnkeep.model.errors import StorageError, TurnkeepError
 from turnkeep.storage import faults
 from turnkeep.storage.database import Database, Source, Transaction, with_faults
 from turnkeep.storage.failures import EmptyDatabase, failure, from_os_error
 
 Phase = Literal["checking", "waiting_for_lock", "migrating", "committing", "ready", "failed"]
 LEDGER = "turnkeep_migrations"
+_STATUS_SECONDS = 2
 CREATE_LEDGER = (
     f"CREATE TABLE IF NOT EXISTS {LEDGER} (version INTEGER PRIMARY KEY, name TEXT NOT NULL,"
     " checksum TEXT NOT NULL, min_reader INTEGER NOT NULL, min_writer INTEGER NOT NULL,"
@@ -121,6 +124,19 @@ def bring_up_to_date(db: Database, report: Callable[[Progress], None]) -> None:
         db.migrate(with_faults(apply, "db.migrate", db.label), lambda: report(Progress("waiting_for_lock")))
     except OSError as error:
         raise from_os_error(error, db.label) from error
+    if pending[0].name == "0002_serving":
+        _begin_on_statuses(db)
+
+
+def _begin_on_statuses(db: Database) -> None:
+    """For a moment, after the migration's lock. The rest, and any that fail, are done when first asked for."""
+    from turnkeep.storage import catalog, statuses
+    from turnkeep.storage.codec import Codec
+
+    deadline = time.monotonic() + _STATUS_SECONDS
+    with suppress(StorageError):
+        for namespace in catalog.namespaces(db):
+            statuses.fill_in(db, Codec(namespace), deadline)  # format 1 has no encryption
 
 
 def open_checked(connect: Callable[[], Database], progress: Callable[[Progress], None] | None) -> Database:

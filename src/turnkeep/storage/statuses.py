@@ -83,10 +83,6 @@ def ask_to_stop(tx: Transaction, log: int, head: int) -> None:
     tx.require(f"{sql} WHERE log = ? AND head = ? AND stopping = 0 AND deleted_at = 0", log, head)
 
 
-def forget(tx: Transaction, log: int) -> None:
-    tx.run("UPDATE sessions SET status = '' WHERE log = ? AND stopping = 0", log)
-
-
 def fill_in(db: Database, codec: Codec, deadline: float | None = None) -> None:
     """Store the statuses that an upgrade or an earlier release left out, newest first, in short writes."""
     sql = (

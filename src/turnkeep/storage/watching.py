@@ -11,9 +11,9 @@ from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
 DeltaRow = tuple[int, bytes]  # its number, and its data
 
 _SESSIONS_A_QUERY = 1000
-# Changes with all that a follower shows, but for the deltas. `created_at` tells a reused log number.
+# Changes with all that a follower shows, but for the deltas. The first two tell a reused log number.
 _STAMP = (
-    "created_at || ' ' || head || ' ' || revision || ' ' || token || ' ' || status || pending_inputs || ' '"
+    "epoch() || ' ' || created_at || ' ' || head || ' ' || revision || ' ' || token || ' ' || status || pending_inputs || ' '"
     " || deleted_at || CASE WHEN expires_at > now_us() THEN '+' ELSE '-' END"
 )
 
@@ -27,7 +27,6 @@ class Seen(NamedTuple):
 
 class Whole(NamedTuple):
     stamp: str
-    uid: bytes
     state: State
     rows: list[DeltaRow]
 
@@ -59,15 +58,14 @@ def whole(source: Source, logs: Sequence[int]) -> dict[int, Whole]:
     first = f"log * {2**NUMBER_BITS}"
     for some in batched(logs, _SESSIONS_A_QUERY):
         sql = (
-            f"WITH found AS MATERIALIZED (SELECT {_STAMP},"
-            " (SELECT uid FROM logs WHERE logs.log = sessions.log),"
-            f" {catalog.STATE_COLUMNS} FROM sessions WHERE log IN ({placeholders(some)}))"
+            f"WITH found AS MATERIALIZED (SELECT {_STAMP}, {catalog.STATE_COLUMNS}"
+            f" FROM sessions WHERE log IN ({placeholders(some)}))"
             " SELECT position, data, found.* FROM found"
             f" LEFT JOIN deltas ON position BETWEEN {first} AND {first} + {MAX_NUMBER} ORDER BY position"
         )
-        for at, data, stamp, uid, *columns in source.query(sql, *some):
+        for at, data, stamp, *columns in source.query(sql, *some):
             if (log := columns[0]) not in found and (state := catalog.state_from(source, [tuple(columns)])):
-                found[log] = Whole(stamp, bytes(uid), state, [])
+                found[log] = Whole(stamp, state, [])
             if at is not None:
                 found[log].rows.append((at & MAX_NUMBER, bytes(data)))
     return found

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from turnkeep.engine.view import View
 from turnkeep.model.entries import Jump
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message
 from turnkeep.model.reports import Problem
 from turnkeep.search import indexing
 from turnkeep.search.passages import documents, message_of, passages_of
-from turnkeep.storage import catalog, leases, processes, search_index
+from turnkeep.storage import catalog, leases, processes, search_index, statuses
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Database, Source, Transaction
@@ -147,8 +148,8 @@ class Examination:
                 "links", message, partial(inspection.set_columns, log=row.log, columns=columns)
             )
 
-    def _wrong_columns(self, state: State, last: int) -> dict[str, int]:
-        right = {"head": last, "context_start": self._log.context_start(last)}
+    def _wrong_columns(self, state: State, last: int) -> dict[str, int | str]:
+        right: dict[str, int | str] = {"head": last, "context_start": self._log.context_start(last)}
         # These two only save work, so any value on the safe side will do.
         last_jump = max(self._log.jumps(last), default=0)
         if state.last_jump != last_jump and not last_jump <= state.last_jump <= state.base:
@@ -157,7 +158,18 @@ class Examination:
             right["sealed"] = state.base
         if self._has_messages:
             right["listed"] = 1
-        return {name: value for name, value in right.items() if getattr(state, name) != value}
+        wrong = {name: value for name, value in right.items() if getattr(state, name) != value}
+        return wrong or self._wrong_status(state)
+
+    def _wrong_status(self, state: State) -> dict[str, int | str]:
+        """Under a writer, or with a stop pending, the status may be ahead of the log."""
+        if not state.status or state.token or state.streaming or state.stopping:
+            return {}
+        if statuses.worked_out(self._source, self._codec, state) == state.status:
+            return {}
+        # A call that runs in the background may lie before the last round.
+        whole = View.fold(self._log.read(self._log.branch(state.head, state.context_start)))
+        return {} if whole.status == state.status else {"status": whole.status}
 
     def _index(self) -> Iterator[Fault]:
         row = self._row

@@ -199,7 +199,12 @@ class _Salvage:
             fields[name] = fields[name] if 0 < fields[name] < _LATEST_TIME_US else now_ms() * 1000
         # The doctor works these two out afterwards.
         fields |= known | {"id": self._id, "last_jump": 0, "context_start": 1}
-        fields |= {"token": 0, "holder": "", "expires_at": 0}
+        fields |= {
+            "token": 0,
+            "holder": "",
+            "expires_at": 0,
+            "status": "stopped" if fields.get("stopping") else "",
+        }
         while not salvaging.insert(tx, "sessions", fields):
             fields["id"] += "+"
         draft, damaged = streams.load(self._wreck, codec := self._codec.of(known["namespace"]), log)

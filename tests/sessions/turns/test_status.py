@@ -194,3 +194,11 @@ def test_resume_takes_what_create_takes_for_when_it_creates(store):
     for wrong in ({"create": True, "tilte": "x"}, {"title": "x"}):
         with pytest.raises(turnkeep.InvalidInput):
             store.resume("s", **wrong)
+
+
+def test_the_doctor_mends_a_wrong_status(store, session):
+    turn(session, "hi")
+    session.close()
+    store._db.write("test", lambda tx: tx.run("UPDATE sessions SET status = 'waiting'"))
+    assert "status must be idle" in store.doctor(repair=True).repaired[0].message
+    assert status_of(store) == "idle"

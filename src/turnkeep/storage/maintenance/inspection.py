@@ -114,7 +114,7 @@ def replace_derived(tx: Transaction, log: int, rows: Derived) -> None:
     tx.run_many("INSERT INTO marks VALUES (?, ?, ?)", [(log, name, n) for n, name in rows.marks])
 
 
-def set_columns(tx: Transaction, log: int, columns: Mapping[str, int]) -> None:
+def set_columns(tx: Transaction, log: int, columns: Mapping[str, int | str]) -> None:
     assignments = ", ".join(f"{name} = ?" for name in columns)
     tx.run(f"UPDATE sessions SET {assignments} WHERE log = ?", *columns.values(), log)
 
