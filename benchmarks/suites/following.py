@@ -125,8 +125,8 @@ def _filled(target: str, size: int) -> turnkeep.Store:
         "WITH RECURSIVE numbers(n) AS (SELECT 11 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)"
         " INSERT INTO sessions (log, namespace, id, base, head, sealed, last_jump, listed, created_at,"
         " updated_at, kind, title, title_source, directory, parent_id, forked_from, status)"
-        " SELECT n, '', 'idle ' || n, 0, 0, 0, 0, 1, now_us(), now_us() + n, 'chat', '', '', '', '', '', 'idle'"
-        " FROM numbers"
+        " SELECT n, '', 'idle ' || n, 0, 0, 0, 0, 1, now_us(), now_us() + n,"
+        " 'chat', '', '', '', '', '', 'idle' FROM numbers"
     )
     store._db.write("fill", lambda tx: tx.run(sql, size))
     return store

@@ -129,7 +129,7 @@ def bring_up_to_date(db: Database, report: Callable[[Progress], None]) -> None:
 
 
 def _begin_on_statuses(db: Database) -> None:
-    """For a moment, after the migration's lock. The rest, and any that fail, are done when first asked for."""
+    """Briefly, after the migration's lock. The rest, and any that fail, are done when first asked for."""
     from turnkeep.storage import catalog, statuses
     from turnkeep.storage.codec import Codec
 

@@ -13,7 +13,8 @@ DeltaRow = tuple[int, bytes]  # its number, and its data
 _SESSIONS_A_QUERY = 1000
 # Changes with all that a follower shows, but for the deltas. The first two tell a reused log number.
 _STAMP = (
-    "epoch() || ' ' || created_at || ' ' || head || ' ' || revision || ' ' || token || ' ' || status || pending_inputs || ' '"
+    "epoch() || ' ' || created_at || ' ' || head || ' ' || revision || ' ' || token"
+    " || ' ' || status || pending_inputs || ' '"
     " || deleted_at || CASE WHEN expires_at > now_us() THEN '+' ELSE '-' END"
 )
 
