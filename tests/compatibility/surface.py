@@ -39,7 +39,8 @@ def current():
         surface[f"$ turnkeep {name}".strip()] = _flags(command)
     surface.update({f"GET {path}": [] for path in PAGES})
     for dialect in ("sqlite", "postgresql"):
-        surface.update({f"{dialect} {one.name} {one.checksum}": [] for one in known_migrations(dialect)})
+        released = known_migrations(dialect)[: len(list(RECORD.parent.glob("format-*.sqlite")))]
+        surface.update({f"{dialect} {one.name} {one.checksum}": [] for one in released})
     return surface
 
 
@@ -134,6 +135,8 @@ if __name__ == "__main__":
     now = current()
     if RECORD.exists() and (broken := breaks(recorded(), now)):
         sys.exit("\n".join(["These would break programs:", *broken]))
-    RECORD.write_text(
-        "".join(f"{name}: {'; '.join(now[name])}".removesuffix(": ") + "\n" for name in sorted(now))
-    )
+    # Lines are only added. A later one for the same name stands for it.
+    then = recorded()
+    changed = [name for name in sorted(now) if then.get(name) != now[name]]
+    with RECORD.open("a") as file:
+        file.writelines(f"{name}: {'; '.join(now[name])}".removesuffix(": ") + "\n" for name in changed)
