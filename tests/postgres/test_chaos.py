@@ -1,6 +1,7 @@
-"""Eight workers compete for fifty sessions while they are killed and frozen and the server crashes.
+"""Eight workers compete for fifty sessions while they are killed and frozen and the server crashes or
+fails over.
 
-TURNKEEP_TORTURE=full makes it long and TURNKEEP_SEED varies it. Each round has one crash.
+TURNKEEP_TORTURE=full makes it long and TURNKEEP_SEED varies it. Each round has one crash or one failover.
 """
 
 import itertools
@@ -14,21 +15,26 @@ from collections import Counter, defaultdict
 
 import pytest
 
+import turnkeep
 from tests.support.checker import violations
 from tests.support.children import child_environment
+from tests.support.failover import Pair
 from tests.support.fleet_worker import LEASE_SECONDS
+from tests.support.handles import outcomes
+from tests.support.tenant_worker import owners_in
 from tests.support.waiting import wait_until
 from tests.torture.scale import SEED, scaled
 from turnkeep import ToolCall, ToolResult
 
 WORKERS, SESSIONS = 8, 50
-ROUNDS = scaled(1, 20)
+ROUNDS, FAILOVERS = scaled(1, 20), scaled(1, 5)
 
 
 class Fleet:
-    def __init__(self, url, folder):
+    def __init__(self, url, folder, program="fleet_worker", size=WORKERS):
+        self._program = program
         self._url, self._folder, self._numbers = url, folder, itertools.count()
-        self.workers = [self._start() for _ in range(WORKERS)]
+        self.workers = [self._start() for _ in range(size)]
 
     def _start(self):
         seed = f"{SEED}-{next(self._numbers)}"
@@ -37,7 +43,7 @@ class Fleet:
         command = [
             sys.executable,
             "-m",
-            "tests.support.fleet_worker",
+            f"tests.support.{self._program}",
             self._url,
             journal,
             str(SESSIONS),
@@ -66,6 +72,12 @@ class Fleet:
             worker.kill()
             worker.wait()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
     def errors(self):
         return (self._folder / "stderr").read_text()
 
@@ -80,9 +92,8 @@ class Fleet:
 
 @pytest.fixture
 def fleet(target, tmp_path):
-    fleet = Fleet(target, tmp_path)
-    yield fleet
-    fleet.stop()
+    with Fleet(target, tmp_path) as fleet:
+        yield fleet
 
 
 def test_no_acknowledged_write_is_lost_or_doubled_and_no_writers_interleave(cluster, fleet, open_store):
@@ -108,9 +119,66 @@ def test_no_acknowledged_write_is_lost_or_doubled_and_no_writers_interleave(clus
         fleet.workers[chosen[2]].send_signal(signal.SIGCONT)
         fleet.all_make_progress()
     fleet.stop()
+    _audit(fleet, open_store(), f"{ROUNDS} crashes")
 
+
+@pytest.mark.parametrize("round", range(FAILOVERS))
+def test_a_synchronous_standby_has_every_acknowledged_write(tmp_path, round):
+    rng = random.Random(f"{SEED} {round}")
+    with Pair(synchronous=True) as pair, Fleet(pair.url, tmp_path, size=scaled(4, WORKERS)) as fleet:
+        fleet.all_make_progress()
+        # Commits pile up that the standby never gets, and the workers find their receipts.
+        pair.replica.stop("immediate")
+        wait_until(pair.waiting_for_standby)
+        for _ in range(2):
+            time.sleep(rng.uniform(0.1, 0.4))
+            upset = rng.choice(["pg_terminate_backend", "pg_cancel_backend"])
+            pair.sql(f"SELECT {upset}(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+        fleet.replace(0)
+        time.sleep(rng.uniform(0.3, scaled(0.5, 3 * LEASE_SECONDS)))
+        pair.fail_over()
+        fleet.all_make_progress()
+        fleet.stop()
+        with turnkeep.open(pair.url) as store:
+            _audit(fleet, store, "a synchronous failover")
+
+
+@pytest.mark.parametrize("round", range(FAILOVERS))
+def test_nothing_crosses_sessions_or_tenants_after_a_failover_to_a_lagging_standby(tmp_path, round):
+    with Pair() as pair, Fleet(pair.url, tmp_path, "tenant_worker", size=scaled(2, WORKERS)) as fleet:
+        fleet.all_make_progress()
+        pair.sql("SELECT setval('turnkeep.logs_log_seq', 1000)")  # none is set aside, so the next are reused
+        pair.start_lagging()
+        fleet.all_make_progress()
+        pair.fail_over()
+        fleet.all_make_progress()
+        fleet.stop()
+        assert fleet.errors() == ""
+        facts = fleet.facts()
+        with turnkeep.open(pair.url) as store:
+            kept = set()
+            for namespace in store.namespaces():
+                for info in store.namespace(namespace).sessions(limit=0):
+                    reader = store.namespace(namespace).read(info.id)
+                    assert owners_in(outcomes(reader, info.id)) <= {info.id} and info.id.startswith(namespace)
+                    kept.add(info.id)
+            assert [problem for problem in store.doctor().problems if problem.is_error] == []
+
+    logs = dict(facts["message"])
+    lost = logs.keys() - kept
+    reused = {id for id in lost if logs[id] in {logs.get(other) for other in kept}}
+    told = dict(facts["refused"])
+    assert reused and facts["crossed"] == []
+    assert reused & told.keys() and lost <= {*told, *(id for (id,) in facts["retired"])}
+    assert {code for codes in told.values() for code in codes} <= {"session_not_found", "lease_lost"}
+    print(
+        f"{len(lost)} sessions lost, {len(reused)} numbers reused, {len(facts['looked'])} rounds of handles"
+    )
+
+
+def _audit(fleet, store, what):
     assert fleet.errors() == ""
-    facts, store = fleet.facts(), open_store()
+    facts = fleet.facts()
     messages, results = Counter(), Counter()
     for info in store.sessions(limit=0):
         with store.resume(info.id) as session:
@@ -133,7 +201,7 @@ def test_no_acknowledged_write_is_lost_or_doubled_and_no_writers_interleave(clus
     assert max(Counter(facts["ran"]).values()) == 1
     counts = {kind: len(facts[kind]) for kind in ("message", "result")}
     errors = Counter(code for (code,) in facts["error"])
-    print(f"{ROUNDS} rounds, acknowledged: {counts}, errors: {dict(errors)}")
+    print(f"{what}, acknowledged: {counts}, errors: {dict(errors)}")
 
 
 def _tenure(message):
