@@ -163,11 +163,34 @@ def test_unusual_server_settings_change_nothing(target):
         assert store._db.write("test", lambda tx: tx.query("SHOW synchronous_commit")) == [("on",)]
 
 
-def test_a_name_too_long_for_an_index_is_refused_as_such(store):
-    name = "".join(chr(0x10000 + n * 7919 % 0xFFFFF) for n in range(512))
+def _longest_name(first):
+    """One that the server cannot compress."""
+    return "".join(chr(first + n * 7919 % 20_000) for n in range(512))
+
+
+@pytest.mark.parametrize("first", [0x4E00, 0x20000])
+def test_the_longest_namespace_takes_the_longest_id(store, first):
+    name = _longest_name(first)
+    id, tenant = name[::-1], store.namespace(name)
+    with tenant.create(id, directory="/work") as session:
+        turn(session, "hello")
+        fork, child = session.fork(), tenant.create(parent=id)
+        child.add_user("child")
+    with pytest.raises(turnkeep.InvalidState, match="exists"):
+        tenant.create(id)
+    store.namespace(name[:-1]).create(id, directory="/work")
+    assert texts(tenant.resume(id)) == ["hello", "answer to hello"]
+    assert [info.id for info in tenant.sessions(forked_from=id)] == [fork.id]
+    assert [info.id for info in tenant.sessions(parent=id)] == [child.id]
+    assert {hit.session_id for hit in tenant.search("hello")} <= {id, fork.id} and not store.doctor().problems
+
+
+def test_a_key_too_long_for_an_index_is_refused_as_such(store):
+    name = _longest_name(0x20000)
+    session = store.namespace(name).create(directory="/work")
     with pytest.raises(LimitExceeded, match="shorter"):
-        store.namespace(name).create(name[::-1])
-    assert store.namespace(name).sessions() == []
+        session.entries.put("notes", name[::-1], 1)
+    assert session.entries.names() == []
 
 
 def test_many_threads_share_a_small_pool(target, admin):

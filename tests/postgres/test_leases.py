@@ -306,3 +306,15 @@ def test_forked_children_have_their_own_connections_and_heartbeats(store, target
     assert (done.returncode, done.stderr) == (0, "")
     assert texts(store.read("parent")) == ["a", "b", "c", "end"]
     assert [texts(store.read(name)) for name in "abc"] == [["from a"], ["from b"], ["from c"]]
+
+
+def test_the_doctor_does_not_call_a_writer_stopped_because_its_own_look_was_slow(open_store, admin):
+    open_store(lease_seconds=1.5).create("live").add_user("hello")
+    doctor = open_store(timeout=20)
+    admin.execute(
+        "CREATE FUNCTION slow_now() RETURNS BIGINT LANGUAGE sql AS 'SELECT 1 FROM pg_sleep(1.6)';"
+        " ALTER TABLE logs RENAME TO real_logs; CREATE VIEW logs AS SELECT * FROM real_logs WHERE"
+        " CASE WHEN statement_timestamp() = now() AND current_setting('transaction_read_only') = 'on'"
+        " THEN slow_now() = 1 ELSE true END"
+    )
+    assert doctor.doctor().problems == []

@@ -15,6 +15,7 @@ from turnkeep.storage import cells, changes, details, records, statuses
 from turnkeep.storage.cells import HIDDEN
 from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
 from turnkeep.storage.database import Holders, Row, Source, Transaction, placeholders
+from turnkeep.storage.identity import SAME_TENANT
 from turnkeep.storage.log import streams
 from turnkeep.storage.log.reading import MAX_NUMBER
 from turnkeep.storage.maintenance import lineage
@@ -94,9 +95,8 @@ _INFO = (
 
 
 def find(source: Source, namespace: str, id: str) -> State | None:
-    return state_from(
-        source, source.query(f"{_STATE} WHERE namespace = ? AND id = ?", namespace, to_column(id))
-    )
+    sql = f"{_STATE} WHERE namespace = ? AND id = ? AND {SAME_TENANT}"
+    return state_from(source, source.query(sql, namespace, to_column(id), namespace))
 
 
 def state_of(source: Source, log: int) -> State | None:
@@ -298,7 +298,8 @@ def page(
         params += values
     time = "updated_at"
     for relative in filter(equal_to.get, ("parent_id", "forked_from")):
-        clauses.append(f"{relative} <> ''")  # lets the partial index serve
+        clauses.append(f"{relative} <> '' AND {SAME_TENANT}")  # lets the partial index serve
+        params.append(codec.namespace)
         time = "updated_at + 0"  # or SQLite walks all sessions by time instead, to spare a sort
     if status:
         clauses.append(statuses.condition(*status))

@@ -12,6 +12,8 @@ from turnkeep.storage.failures import failure
 
 T = TypeVar("T")
 
+# Add this, with the namespace, to a search of `sessions` by an id: PostgreSQL's indexes hold only its hash.
+SAME_TENANT = "tenant(sessions.namespace) = tenant(?)"
 _SAME_EPOCH = "SELECT 1 WHERE epoch() = ?"
 _SAME_LOG = "SELECT 1 FROM logs WHERE log = ? AND uid = ? AND epoch() = ?"
 

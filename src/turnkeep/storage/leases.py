@@ -8,6 +8,7 @@ from turnkeep.storage import catalog, identity, processes
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import to_column
 from turnkeep.storage.database import Conflict, Database, Transaction
+from turnkeep.storage.identity import SAME_TENANT
 
 _GRANT = "UPDATE sessions SET token = ?, holder = ?, expires_at = now_us() + ?"
 _FENCE = "WHERE log = ? AND token = ? AND head = ? AND revision = ? AND stopping = ?"
@@ -46,7 +47,7 @@ def acquire_if_free(db: Database, namespace: str, id: str, token: int) -> State 
     if not db.is_server or db.settings.read_only:
         return None
     sql = (
-        f"WITH taken AS ({_GRANT} WHERE namespace = ? AND id = ? AND token IN (0, ?)"
+        f"WITH taken AS ({_GRANT} WHERE namespace = ? AND id = ? AND {SAME_TENANT} AND token IN (0, ?)"
         " AND deleted_at = 0 AND archived_at = 0 RETURNING *),"
         " to_be_indexed AS (INSERT INTO unindexed SELECT namespace, log, head, 0 FROM taken"
         f" ON CONFLICT DO NOTHING) SELECT {catalog.STATE_COLUMNS} FROM taken AS sessions"
@@ -55,7 +56,8 @@ def acquire_if_free(db: Database, namespace: str, id: str, token: int) -> State 
     db.holders.hold(0, token)  # before anyone can see it; the log is not known yet
     try:
         state = catalog.state_from(
-            db, db.write_repeatable("lease", sql, *_terms(db, token), namespace, to_column(id), token)
+            db,
+            db.write_repeatable("lease", sql, *_terms(db, token), namespace, to_column(id), namespace, token),
         )
     finally:
         if state:

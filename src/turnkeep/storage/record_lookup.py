@@ -5,12 +5,13 @@ from typing import Any
 
 from turnkeep.storage.codec import Codec, from_column, to_column
 from turnkeep.storage.database import Row, Source, batched, placeholders
+from turnkeep.storage.identity import SAME_TENANT
 from turnkeep.storage.log.reading import MAX_NUMBER
 from turnkeep.storage.records import StoredRecord
 
 _OF_SESSION = (
     "SELECT key, log, kind, key, rank, data FROM records WHERE log ="
-    " (SELECT log FROM sessions WHERE namespace = ? AND id = ? AND deleted_at = 0)"
+    f" (SELECT log FROM sessions WHERE namespace = ? AND id = ? AND {SAME_TENANT} AND deleted_at = 0)"
     " AND namespace = ? AND kind = ?"
 )
 
@@ -24,7 +25,8 @@ class SessionRecords:
 
     def _owner(self) -> tuple[str, ...]:
         self._codec.unlock(self._source)
-        return self._codec.namespace, self._id, self._codec.namespace, self._codec.name(self._kind)
+        namespace = self._codec.namespace
+        return namespace, self._id, namespace, namespace, self._codec.name(self._kind)
 
     def with_keys(self, keys: Sequence[str]) -> dict[str, Any]:
         found = {}
@@ -47,7 +49,12 @@ def of_every_session(source: Source, codec: Codec, kind: str, key: str, parent: 
     """One record's value by session id, the last written session first. `parent` keeps to its subagents."""
     codec.unlock(source)
     only, params = (
-        ("", []) if parent is None else ("AND parent_id = ? AND parent_id <> ''", [to_column(parent)])
+        ("", [])
+        if parent is None
+        else (
+            f"AND parent_id = ? AND parent_id <> '' AND {SAME_TENANT}",
+            [to_column(parent), codec.namespace],
+        )
     )
     rows = source.query(
         "SELECT sessions.id, records.log, records.kind, key, rank, data FROM sessions CROSS JOIN records"

@@ -13,7 +13,7 @@ from turnkeep.engine.view import Scope, View
 from turnkeep.model.errors import SessionNotFound, StorageError
 from turnkeep.model.reports import Checkup, Problem
 from turnkeep.search import indexing
-from turnkeep.storage import catalog, disk, search_index
+from turnkeep.storage import catalog, disk, leases, processes, search_index
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, from_column
 from turnkeep.storage.database import Database, Source, Transaction
@@ -216,10 +216,19 @@ class Doctor:
             self._mendable_logs.append(log)
         if examination and examination.state and examination.info:
             self._sessions += 1
+            if examination.state.token and self._has_stopped(log, examination.state.token):
+                holder = processes.describe(examination.state.holder)
+                message = f"its writer ({holder}) stopped without closing it; the next resume settles that"
+                yield warning("leases", message, examination.info.id)
             if self._thorough and not any(fault.problem.is_error for fault in faults):
                 yield from self._resumed(
                     Scope(self._db, self._codec.of(namespace)), examination.info.id, examination.state
                 )
+
+    def _has_stopped(self, log: int, token: int) -> bool:
+        """Not by the snapshot, in which no lease is renewed. A second look tells if it was just closed."""
+        looks = (catalog.state_of(self._db, log) for _ in range(2))
+        return all(now and now.token == token and not leases.is_held(self._db, now) for now in looks)
 
     @staticmethod
     def _resumed(scope: Scope, id: str, state: State) -> Iterator[Fault]:

@@ -13,7 +13,7 @@ from turnkeep.model.messages import Message
 from turnkeep.model.reports import Problem
 from turnkeep.search import indexing
 from turnkeep.search.passages import documents, message_of, passages_of
-from turnkeep.storage import catalog, leases, processes, search_index, statuses
+from turnkeep.storage import catalog, search_index, statuses
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Database, Source, Transaction
@@ -72,10 +72,6 @@ class Examination:
         if not broken:  # what is derived from damaged entries can be neither judged nor rebuilt
             yield from self._links(last)
             yield from self._index()
-        if self.state and self.state.token and not leases.is_held(self._db, self.state):
-            holder = processes.describe(self.state.holder)
-            message = f"its writer ({holder}) stopped without closing it; the next resume settles that"
-            yield warning("leases", message, self.session_id)
 
     def _damage(self, check: str, message: str) -> Fault:
         if self.info:

@@ -52,6 +52,7 @@ class Connection(Transaction):
         raw.set_wal_hook(note_wal_size)
         raw.create_scalar_function("now_us", lambda *_: time.time_ns() // 1000, 0)
         raw.create_scalar_function("epoch", lambda *_: 0, 0)  # a file does not fail apart from its clients
+        raw.create_scalar_function("tenant", lambda *_: 0, 1, deterministic=True)
         raw.create_scalar_function("own_slot", lambda *_: "0", 0)  # there is one writer at a time
         raw.create_scalar_function("greatest", max, 2, deterministic=True)  # type: ignore[arg-type]
 

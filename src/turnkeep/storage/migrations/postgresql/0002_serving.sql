@@ -51,3 +51,16 @@ CREATE INDEX sessions_titled ON sessions (namespace) WHERE title_source IN ('use
 -- Changes whenever the server may have gone back: with a restart, a failover or a restore.
 CREATE FUNCTION epoch() RETURNS BIGINT LANGUAGE sql STABLE
 AS $$ SELECT (date_part('epoch', pg_postmaster_start_time()) * 1000000)::BIGINT $$;
+
+-- An index row holds 2,704 bytes, too few for the longest namespace beside the longest id. The id comes first,
+-- which serves a query that names no tenant(). A large store keeps its indexes, to be spared a long lock.
+CREATE FUNCTION tenant(namespace TEXT) RETURNS BIGINT LANGUAGE sql IMMUTABLE
+AS $$ SELECT pg_catalog.hashtextextended(namespace, 0) $$;
+DO $$ BEGIN
+    IF pg_relation_size('sessions') < 64 * 1024 * 1024 THEN
+        DROP INDEX sessions_by_id, sessions_by_parent, sessions_by_source;
+        CREATE UNIQUE INDEX sessions_by_id ON sessions (id, tenant(namespace));
+        CREATE INDEX sessions_by_parent ON sessions (parent_id, tenant(namespace)) WHERE parent_id <> '';
+        CREATE INDEX sessions_by_source ON sessions (forked_from, tenant(namespace)) WHERE forked_from <> '';
+    END IF;
+END $$;
