@@ -73,7 +73,7 @@ if TYPE_CHECKING:
         parse as parse,
         register_format as register_format,
     )
-    from turnkeep.engine.branching import Branch as Branch
+    from turnkeep.sessions.branch_list import Branch as Branch
     from turnkeep.files.handles import FileEdit as FileEdit
     from turnkeep.files.restoring import FileChange as FileChange
     from turnkeep.sessions.log import SessionLog as SessionLog
@@ -145,7 +145,7 @@ _NAMES_BY_MODULE = {
         "parse",
         "register_format",
     ],
-    "engine.branching": ["Branch"],
+    "sessions.branch_list": ["Branch"],
     "files.handles": ["FileEdit"],
     "files.restoring": ["FileChange"],
     "sessions.log": ["SessionLog"],

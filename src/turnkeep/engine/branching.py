@@ -1,13 +1,9 @@
 """Rewind, redo, switch and pop. Each adds one jump to the log, and copies and deletes nothing."""
 
-from datetime import datetime
-
-from msgspec import Struct
-
 from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.view import View
 from turnkeep.engine.writer import Step, Writer
-from turnkeep.history.transcript import title_from
+from turnkeep.history.branches import shortened
 from turnkeep.model.entries import (
     CHECKPOINT,
     Boundary,
@@ -22,21 +18,6 @@ from turnkeep.model.entries import (
 from turnkeep.model.errors import InvalidInput, InvalidState
 from turnkeep.model.messages import Message, ToolResult
 from turnkeep.model.turn import TURN_NOTE
-from turnkeep.storage.log.reading import Span, clip, contains
-
-
-class Branch(Struct, frozen=True, kw_only=True):
-    """One way the conversation went. `id` is its last message, which `Session.switch` takes.
-
-    An earlier branch leaves the active one after the message `parted_after`. `prompt` is the start of its
-    first prompt from there on; for the active branch, of its last.
-    """
-
-    id: str | None
-    active: bool
-    parted_after: str | None
-    prompt: str
-    updated_at: datetime | None
 
 
 def active_prompt(view: View, id: str) -> Message:
@@ -58,7 +39,7 @@ def rewind(writer: Writer, id: str, also: Step | None = None) -> Message:
     with writer.lock:
         writer.check_idle()
         prompt = active_prompt(writer, id)
-        target = writer.tree().shortened(number_of(id) - 1, through_rewinds=True)
+        target = shortened(writer.log.jump, number_of(id) - 1, through_rewinds=True)
         writer.commit("rewind", [Jump(target, "rewind", now_ms(), rewind_to_undo(writer))], also)
         return prompt
 
@@ -118,7 +99,7 @@ def switch(writer: Writer, id: str) -> None:
 
 def on_other_branch(view: View, tip: int, message: Message) -> list[Entry]:
     """The entries that leave `message` at the end of another branch, and come back."""
-    here = view.tree().shortened(view.state.head, through_rewinds=False)
+    here = shortened(view.log.jump, view.state.head, through_rewinds=False)
     return [Jump(tip, "late", now_ms()), message, Jump(here, "return", now_ms(), rewind_to_undo(view))]
 
 
@@ -140,7 +121,9 @@ def taking_off(writer: Writer, id: str) -> list[Entry]:
     number = number_of(writer.message(id).id)
     if not writer.is_active(number):
         raise InvalidInput(f"message {id} is not on the active branch", code="off_branch")
-    entries: list[Entry] = [Jump(writer.tree().shortened(number - 1, through_rewinds=False), "pop", now_ms())]
+    entries: list[Entry] = [
+        Jump(shortened(writer.log.jump, number - 1, through_rewinds=False), "pop", now_ms())
+    ]
     answered = []
     # Only messages go: state written after them is carried over.
     for run in writer.log.read(writer.branch(number), notes=True):
@@ -160,58 +143,3 @@ def taking_off(writer: Writer, id: str) -> list[Entry]:
 def _stays_behind(entry: Entry) -> bool:
     """A checkpoint counts on whichever branch it lies, and a turn's end goes with its messages."""
     return isinstance(entry, Note) and entry.name in (CHECKPOINT, TURN_NOTE)
-
-
-def branches(view: View) -> list[Branch]:
-    """The active branch, then the earlier ones, newest first."""
-    active = view.branch()
-    last, prompt = _last_message(view, active), _last_message(view, active, prompts_only=True)
-    found = [_described(last, prompt, None, active=True)]
-    tree = view.tree()
-    ends: dict[int, tuple[Message, list[Span]]] = {}
-    for tip in tree.tips():
-        spans = view.log.branch(tip)
-        if (last := _last_message(view, spans)) and not contains(active, number_of(last.id)):
-            ends.setdefault(number_of(last.id), (last, spans))
-    for number, (last, spans) in ends.items():
-        if any(other > number and contains(others, number) for other, (_, others) in ends.items()):
-            continue  # only notes set it apart from a longer branch
-        parting = _last_shared(spans, active)
-        own = view.entries_until(clip(spans, parting + 1), _is_prompt)
-        prompts = (
-            entry for run in own for entry in run.entries if isinstance(entry, Message) and entry.is_prompt
-        )
-        found.append(_described(last, next(prompts, None), _last_message(view, clip(spans, 1, parting))))
-    return found
-
-
-def _described(
-    last: Message | None, prompt: Message | None, parted_after: Message | None, *, active: bool = False
-) -> Branch:
-    return Branch(
-        id=last.id if last else None,
-        active=active,
-        parted_after=parted_after.id if parted_after else None,
-        prompt=title_from(prompt) if prompt else "",
-        updated_at=last.created_at if last else None,
-    )
-
-
-def _is_prompt(entry: Entry) -> bool:
-    return isinstance(entry, Message) and entry.is_prompt
-
-
-def _last_shared(one: list[Span], other: list[Span]) -> int:
-    return next((shared[-1][1] for first, last in reversed(one) if (shared := clip(other, first, last))), 0)
-
-
-def _last_message(view: View, spans: list[Span], *, prompts_only: bool = False) -> Message | None:
-    for run in view.log.walk(spans, backwards=True):
-        for entry in reversed(run.entries):
-            if (
-                isinstance(entry, Message)
-                and entry.audience != "model"
-                and (entry.is_prompt or not prompts_only)
-            ):
-                return entry
-    return None

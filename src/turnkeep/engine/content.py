@@ -6,11 +6,11 @@ from typing import Any, TypeGuard
 import msgspec
 
 from turnkeep import providers
-from turnkeep.engine.sizes import ROOM, text_size
 from turnkeep.model.deltas import is_json_object
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import File, Message, Opaque, Part, Text, ToolCall, ToolResult
+from turnkeep.model.sizes import ROOM, text_size
 from turnkeep.model.values import from_json, plain, to_json
 from turnkeep.providers.messages import check_renderable
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from turnkeep.engine.later import Later
-from turnkeep.engine.sizes import ReplySize
 from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import AddText, Delta, Draft, PutHead, PutPart
 from turnkeep.model.errors import TurnkeepError
 from turnkeep.model.messages import Reasoning
+from turnkeep.model.sizes import ReplySize
 from turnkeep.storage import leases
 from turnkeep.storage.codec import Filter
 from turnkeep.storage.database import Conflict, Transaction, batched

@@ -17,6 +17,7 @@ from turnkeep.storage.codec import fingerprint
 from turnkeep.storage.database import Conflict, Transaction
 from turnkeep.storage.log import appending
 from turnkeep.storage.log.batch import Batch
+from turnkeep.storage.log.note_places import NOTE_PLACES
 from turnkeep.storage.records import Records
 
 _ARGUMENTS = "fork_arguments"
@@ -69,7 +70,7 @@ class ForkPlan:
         owner = parent.log.pieces(base, base)[0].log if base else None
         start, last_jump = parent.log.context_start(base), min(base, source.state.last_jump)
         log = catalog.insert(tx, codec, new, catalog.Inheritance(owner, base, start, last_jump))
-        catalog.inherit(tx, codec, source.state.log, log, budget.SPENT)
+        catalog.inherit(tx, codec, source.state.log, log, budget.SPENT, NOTE_PLACES)
         if sent := source.last_sent(tx):
             Records(codec, log, LAST_REQUEST, SentRequest).put(tx, "", sent.inherited(base))
 

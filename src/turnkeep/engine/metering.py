@@ -38,7 +38,7 @@ class Meter:
         self._request: tuple[UsageFact, Stopwatch] | None = None
         self._first_token: float | None = None
         self._tools: dict[str, Stopwatch] = {}
-        self._earlier_turn = (0, 0, "")
+        self._earlier_turn = self._last_turn = (0, 0, "")
 
     def request_begins(self, view: View, origin: Origin) -> Step:
         turn, watch = self.turn(view), Stopwatch()
@@ -100,8 +100,11 @@ class Meter:
         end, state = number or view.state.head + 1, view.state
         if not view.is_loaded or end <= state.context_start:
             return _prompt_before(view, end)
+        if self._last_turn[:2] == (end, state.last_jump):  # every call of a round asks the same
+            return self._last_turn[2]
         for message in reversed(view.conversation().messages):
             if message.role == "user" and message.is_prompt and number_of(message.id) < end:
+                self._last_turn = (end, state.last_jump, message.id)
                 return message.id
         # A compaction has cut the turn in two. Its start is looked for once, however long the turn goes on.
         if self._earlier_turn[:2] != (state.context_start, state.last_jump):
@@ -111,7 +114,8 @@ class Meter:
 
 
 def _prompt_before(view: View, end: int) -> str:
-    for run in view.log.walk(clip(view.branch(), 1, end - 1), backwards=True):
+    spans = (clip([span], 1, end - 1) for span in view.log.branch_back(view.state.head))
+    for run in (run for span in spans for run in view.log.walk(span, backwards=True)):
         for entry in reversed(run.entries):
             if isinstance(entry, Message) and entry.is_prompt:
                 return entry.id

@@ -1,6 +1,7 @@
 """Adds messages to the conversation, each key at most once."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from turnkeep.engine.overtaking import unstamp
 from turnkeep.engine.writer import Step, Writer
@@ -13,8 +14,8 @@ from turnkeep.storage.log.reading import clip, key_mark
 def with_key(writer: Writer, key: str) -> Message | None:
     """The message first added under `key`. A rewind does not free a key; a fork keeps those it inherits."""
     base, head = writer.state.base, writer.state.head
-    spans = [*(writer.log.branch(base) if base else ()), *clip([(1, head)], base + 1)]
-    for number in writer.log.marked(key_mark(checked_id(key, "a message key")), spans):
+    log, mark = writer.log, key_mark(checked_id(key, "a message key"))
+    for number in chain(log.marked(mark, clip([(1, head)], base + 1)), log.marked_on_branch(mark, base)):
         if not isinstance(message := writer.log.entry(number), Message):
             raise Damaged(f"the message with the key {key!r}")
         return message

@@ -25,7 +25,7 @@ from turnkeep.storage import catalog, identity, leases, statuses
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged, Filter
 from turnkeep.storage.database import Database, Source, Transaction
-from turnkeep.storage.log import streams
+from turnkeep.storage.log import note_places, streams
 from turnkeep.storage.log.reading import Log, Run, Span, clip, contains, note_mark
 from turnkeep.storage.records import Records
 
@@ -193,7 +193,7 @@ class View:
 
     def mark_abandoned(self, conversation: Conversation) -> list[ToolCall]:
         """A call that the log shows running, and that nobody is running, has an unknown outcome."""
-        calls = [c for c in conversation.unanswered() if c.status == "running" and not self.is_running(c.key)]
+        calls = [call for call in conversation.running() if not self.is_running(call.key)]
         for call in calls:
             call.status = "unknown"
         return calls
@@ -285,9 +285,26 @@ class View:
         with self.lock:
             self.sync()
             if name not in self._notes:
-                self._notes[name] = next((note.value for _, note in self.notes(name, self.branch())), None)
+                self._notes[name] = self._latest_note(name)
             value = self._notes[name]
         return None if value is None else typed(value, type)
+
+    def _latest_note(self, name: str) -> Any:
+        value, place = note_places.find(self.log, self.state, name)
+        if place:
+            places = self.records(note_places.NOTE_PLACES, note_places.Place)
+            revision = self.state.revision  # a redaction after this makes the value unfit to keep
+            self.keep_for_later(
+                name, lambda tx: places.put(tx, name, place) if self._stands_at(tx, revision) else None
+            )
+        return value
+
+    def _stands_at(self, source: Source, revision: int) -> bool:
+        state = catalog.state_of(source, self.state.log)
+        return state is not None and state.revision == revision
+
+    def keep_for_later(self, name: str, save: Callable[[Transaction], None]) -> None:
+        """Offer a write that only saves later readers time. A writer makes it as it closes."""
 
     def notes(self, name: str, spans: list[Span]) -> Iterator[tuple[int, Note]]:
         """The notes of that name within `spans`, with their numbers, newest first."""

@@ -10,7 +10,6 @@ from turnkeep.engine.fence import Fence, Leased
 from turnkeep.engine.metering import Meter
 from turnkeep.engine.overtaking import Moved, check_still_fit, unstamp
 from turnkeep.engine.recent import Closed
-from turnkeep.engine.sizes import in_fragments
 from turnkeep.engine.view import LAST_REQUEST, Commit, Scope, View, noted
 from turnkeep.history.pairing import Pairing
 from turnkeep.history.turns import carries_turn_on, opens_round
@@ -24,6 +23,7 @@ from turnkeep.model.errors import (
     StorageError,
 )
 from turnkeep.model.messages import Message, ToolCall, ToolResult
+from turnkeep.model.sizes import in_fragments
 from turnkeep.model.turn import TURN_NOTE
 from turnkeep.providers import SentRequest
 from turnkeep.storage import leases
@@ -57,6 +57,7 @@ class Writer(View):
         self._fence = fence or Leased(scope.db, id, state.token)
         self._running: set[str] = set()
         self._interrupt_reply: Callable[[], None] | None = None
+        self._for_later: dict[str, Callable[[Transaction], None]] = {}
         self._at_close: dict[str, Callable[[], None]] = {}
         self.nonce = os.urandom(6).hex()
         self._in_doubt = False
@@ -210,6 +211,9 @@ class Writer(View):
 
     def reply_ended(self) -> None:
         self._interrupt_reply = None
+
+    def keep_for_later(self, name: str, save: Callable[[Transaction], None]) -> None:
+        self._for_later[name] = save
 
     def before_close(self, name: str, save: Callable[[], None] | None) -> None:
         """Have closing save what is still waiting in memory. None withdraws it."""
@@ -504,6 +508,8 @@ class Writer(View):
         def release(tx: Transaction) -> int:
             leases.release(tx, self.state.log, self._fence.token)
             self.records(NOTICE, object).clear(tx)
+            for save in self._for_later.values():
+                save(tx)
             if seals:
                 return appending.seal(tx, self.codec, self.state.log, self.state.sealed)
             return self.state.sealed

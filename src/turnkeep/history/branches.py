@@ -1,7 +1,17 @@
 """The shape of a session's log, worked out from its jumps alone."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+
+
+def shortened(jump_at: Callable[[int], tuple[int, str] | None], target: int, *, through_rewinds: bool) -> int:
+    """Skip jumps that lead straight to other jumps, so that going to and fro never lengthens a branch.
+
+    A rewind also settles open calls, so only another rewind may stand in for it.
+    """
+    while (jump := jump_at(target)) and jump[0] < target and (through_rewinds or jump[1] != "rewind"):
+        target = jump[0]
+    return target
 
 
 class Tree:
@@ -12,13 +22,15 @@ class Tree:
         self._numbers = list(jumps)
 
     def shortened(self, target: int, *, through_rewinds: bool) -> int:
-        """Skip jumps that lead straight to other jumps, so that going to and fro never lengthens a branch.
+        return shortened(self._jumps.get, target, through_rewinds=through_rewinds)
 
-        A rewind also settles open calls, so only another rewind may stand in for it.
-        """
-        while (jump := self._jumps.get(target)) and (through_rewinds or jump[1] != "rewind"):
-            target = jump[0]
-        return target
+    def stretches(self, tip: int) -> Iterator[tuple[int, int]]:
+        """The first and last entry of each part of the branch that ends at `tip`, newest first."""
+        while tip > 0:
+            index = bisect_right(self._numbers, tip)
+            first = self._numbers[index - 1] if index else 1
+            yield first, tip
+            tip = min(self._jumps[first][0], first - 1) if index else 0
 
     def leads_to(self, number: int, tip: int) -> bool:
         """Whether entry `number` is on the branch that ends at `tip`."""

@@ -33,6 +33,7 @@ class Conversation:
         self._places: dict[str, int] = {}  # for each call's key, the position of its message
         self._settled: dict[str, ToolCall] = {}  # passed over with no result
         self._reported: set[str] = set()  # calls of which an interim result has come
+        self._started: dict[str, ToolCall] = {}  # calls that were running when last looked at
         self._last_sent = 0
         self.fruitless = 0  # requests since the last message that moved the conversation on
 
@@ -55,6 +56,8 @@ class Conversation:
                 for part in entry.parts:
                     if type(part) is ToolCall:
                         self.calls[part.key] = part
+                        if part.status == "running":
+                            self._started[part.key] = part
                         if not shown_only:
                             self._places[part.key] = len(messages)
                         if part.complete and not (shown_only or entry.halted):
@@ -138,14 +141,23 @@ class Conversation:
         if not key:
             for call in self.open_calls.values():
                 call.status = status
+            self._started.update(self.open_calls if status == "running" else {})
         elif found := self.open_calls.get(key) or self._settled.get(key):
             found.status = status
+            if status == "running":
+                self._started[key] = found
             if update.decision or status == "waiting":  # holding a call again asks anew
                 found.decision = update.decision
 
     def unanswered(self) -> list[ToolCall]:
         """Every call with no result, open or settled, oldest first."""
         return [*self._settled.values(), *self.open_calls.values()]
+
+    def running(self) -> list[ToolCall]:
+        """The calls that the log shows running, found without a look at those that are not."""
+        if self._started:
+            self._started = {key: call for key, call in self._started.items() if call.status == "running"}
+        return list(self._started.values())
 
     def pairing(self) -> Pairing:
         return Pairing(self.unanswered())

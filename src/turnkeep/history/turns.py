@@ -27,6 +27,8 @@ def bears_on_status(entry: Entry) -> bool:
 
 def status_after(before: Conversation | None, entries: Sequence[Entry]) -> TurnStatus:
     """Changes neither argument. With no conversation, the first entry must open a round."""
+    if before is not None and _has_other_work(before, entries):
+        return "unfinished"
     probe = Conversation()
     if before is not None:
         probe.messages = [*filter(None, [before.last_spoken()]), *before.messages[-1:]]
@@ -41,6 +43,18 @@ def status_after(before: Conversation | None, entries: Sequence[Entry]) -> TurnS
             probe.open_calls[key] = replace(probe.open_calls[key])
     probe.apply(1, map(_with_own_calls, entries))
     return probe.status
+
+
+def _has_other_work(before: Conversation, entries: Sequence[Entry]) -> bool:
+    """Spares each step of a wide round a copy of all its calls."""
+    if before.ending or len(before.open_calls) < 2 or not all(map(_is_about_a_call, entries)):
+        return False
+    named = calls_named(entries)
+    others = (call for call in reversed(before.open_calls.values()) if call.key not in named)
+    return "" not in named and any(
+        call.status == "pending" or (call.status == "running" and not before.stays_open(call))
+        for call in others
+    )
 
 
 def calls_named(entries: Iterable[Entry]) -> set[str]:

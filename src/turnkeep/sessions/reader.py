@@ -4,8 +4,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from turnkeep import providers
-from turnkeep.engine import branching, calls, paging
-from turnkeep.engine.branching import Branch
+from turnkeep.engine import calls, paging
 from turnkeep.engine.view import View
 from turnkeep.files.handles import FileHistory
 from turnkeep.model.errors import StorageError
@@ -13,6 +12,7 @@ from turnkeep.model.info import SessionInfo
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.model.turn import Ending, TurnStatus
 from turnkeep.providers import History, HistoryOptions
+from turnkeep.sessions.branch_list import Branch, branches
 from turnkeep.state import details
 from turnkeep.state.entries import Entries
 from turnkeep.state.inputs import Inputs
@@ -94,7 +94,7 @@ class SessionReader:
         """The active branch, then those that a rewind or a switch left, newest first."""
         with self._view.lock:
             self._view.sync()
-            return branching.branches(self._view)
+            return branches(self._view)
 
     def siblings(self, message_id: str) -> list[str]:
         """The ids of the alternatives to this prompt or reply, itself included, oldest first."""

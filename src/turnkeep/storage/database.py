@@ -92,7 +92,14 @@ class Upkeep(Protocol):
     def shrink(self) -> None:
         """Give freed space back, in steps short enough for writers to come between."""
 
-    def shrink_if_easy(self) -> None: ...
+    def shrink_if_easy(self) -> None:
+        """As much of `shrink` as costs no more than the freed space."""
+
+    def wipe_if_easy(self) -> None:
+        """As much of `wipe` as rewrites nothing that is in use."""
+
+    def size(self) -> int:
+        """Roughly the bytes that `shrink` goes through."""
 
     def wipe(self) -> None:
         """Leave no byte of a deleted row, as far as the database allows."""

@@ -145,12 +145,20 @@ class Plan:
         for batch in batched(list(self._usage)):
             self._db.write("prune", partial(retention.delete_usage, logs=batch, before=self._usage_before))
         if self._families or self._usage:
-            self._db.upkeep.shrink()
+            self._shrink(planned.bytes)
         return replace(
             planned,
             sessions=[session for session in planned.sessions if session.id not in changed],
             spared=planned.spared | dict.fromkeys(sorted(changed), "it has changed since the preview"),
         )
+
+    def _shrink(self, freed: int) -> None:
+        """A whole shrink goes through every tenant's data, which a small prune is not worth."""
+        upkeep = self._db.upkeep
+        if not retention.has_neighbours(self._db, self._namespace) or freed * 10 >= upkeep.size():
+            upkeep.shrink()
+        elif freed >= 2**20:  # less is soon reused
+            upkeep.shrink_if_easy()
 
     def _destroy(self, families: Iterable[Family], tx: Transaction) -> list[str]:
         changed = []

@@ -34,6 +34,7 @@ from turnkeep.storage.log.reading import SEGMENT_ENTRIES
 from turnkeep.storage.log.rewriting import StoredRow
 from turnkeep.storage.maintenance import lineage, redacting
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
+from turnkeep.upkeep import wiping
 
 Step = Callable[[Transaction], None]
 
@@ -46,14 +47,18 @@ def redact(scope: Scope, finders: Sequence[Finder], dry_run: bool) -> Redaction:
     notice = Notice.of(finders)
     if not dry_run:
         _tell_writers(scope, notice)
+    is_owed = False
     for log, id in _logs(scope):
         sweep = _Sweep(scope, finders, log, id, dropped)
         if sweep.look(report) and not dry_run:
+            if not is_owed:
+                scope.db.write("redact", partial(wiping.owe, scope))
+                is_owed = True
             sweep.rewrite()
     if not dry_run:
         _tell_writers(scope, notice)  # some may have begun since, and loaded what was still there
         try:
-            scope.db.upkeep.wipe()
+            wiping.settle(scope)
         except StorageError as error:
             cause = (
                 f"the text is redacted, but its old bytes may be on disk until redact is run again: {error}"

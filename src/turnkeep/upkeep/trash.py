@@ -10,6 +10,7 @@ from turnkeep.storage import catalog, leases
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Conflict, Source, Transaction
 from turnkeep.storage.maintenance import lineage, removal
+from turnkeep.upkeep import wiping
 
 
 def delete(scope: Scope, id: str, permanently: bool) -> None:
@@ -19,6 +20,7 @@ def delete(scope: Scope, id: str, permanently: bool) -> None:
         states = _idle_family(scope, tx, id)
         if permanently:
             removal.destroy(scope.db, tx, scope.codec, states)
+            wiping.owe(scope, tx)
         else:
             removal.to_trash(tx, scope.namespace, states)
 

@@ -2,18 +2,19 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import count, islice, pairwise
 from typing import NamedTuple
 
 from turnkeep.model.entries import Boundary, Damage, Entry, Note
 from turnkeep.storage.codec import Codec, Damaged, Escaped, decode_body, resolve, unframe
-from turnkeep.storage.database import Source
+from turnkeep.storage.database import Source, placeholders
 from turnkeep.storage.log import blobs
 
 NUMBER_BITS = 32
 MAX_NUMBER = 2**NUMBER_BITS - 1
 SEGMENT_ENTRIES = 256
 CONTEXT_MARK = "context"
+_FIRST_STEPS = 4
 
 # The first and last number of consecutive entries.
 Span = tuple[int, int]
@@ -65,51 +66,70 @@ class Log:
         codec.unlock(source, id)
         self.damage: list[Damage] = []
         self.bytes_read = 0  # uncompressed
-        self._inherited: list[Piece] | None = None if base else []
+        self._line = [Piece(id, base + 1, MAX_NUMBER)]  # newest first, and as far back as was needed
+        self.steps = 0  # through jumps and forks
 
     def pieces(self, first: int, last: int) -> list[Piece]:
         """Where entries `first` to `last` are kept, oldest first."""
-        if first <= self.base and self._inherited is None:
-            self._inherited = self._lineage()
-        pieces = [*(self._inherited or ()), Piece(self.id, self.base + 1, MAX_NUMBER)]
-        return [
-            Piece(log, max(start, first), min(end, last))
-            for log, start, end in pieces
-            if max(start, first) <= min(end, last)
-        ]
+        return list(self._pieces_back(first, last))[::-1]
 
-    def _lineage(self) -> list[Piece]:
+    def _pieces_back(self, first: int, last: int) -> Iterator[Piece]:
+        for index in count():
+            if index == len(self._line) and not self._extend_line():
+                return
+            log, start, end = self._line[index]
+            if max(start, first) <= min(end, last):
+                yield Piece(log, max(start, first), min(end, last))
+            if start <= first:
+                return
+
+    def _extend_line(self) -> bool:
         rows = self.source.query(
-            "WITH RECURSIVE line(log, parent, base) AS (SELECT log, parent, base FROM logs WHERE log = ?"
-            " UNION ALL SELECT logs.log, logs.parent, logs.base FROM line"
-            " JOIN logs ON logs.log = line.parent AND logs.base < line.base)"
-            " SELECT log, base FROM line ORDER BY base",
-            self.id,
+            "WITH RECURSIVE line(log, parent, base, depth) AS"
+            " (SELECT log, parent, base, 0 FROM logs WHERE log = ?"
+            " UNION ALL SELECT logs.log, logs.parent, logs.base, depth + 1 FROM line"
+            " JOIN logs ON logs.log = line.parent AND logs.base < line.base WHERE depth < ?)"
+            " SELECT log, base FROM line ORDER BY base DESC",
+            *(self._line[-1].log, _FIRST_STEPS * len(self._line)),
         )
-        return [Piece(log, base + 1, end) for (log, base), (_, end) in pairwise(rows)]
+        self._line += [Piece(log, base + 1, end) for (_, end), (log, base) in pairwise(rows)]
+        return len(rows) > 1
 
     def branch(self, tip: int, floor: int = 1) -> list[Span]:
         """The entries from `floor` on that lead to `tip`, oldest first. Abandoned branches cost nothing."""
-        spans = []
-        for log, first, _ in reversed(self.pieces(floor, tip)):
-            if tip < first:
-                continue
-            hops = self.source.query(
-                "WITH RECURSIVE hops(position, target) AS (SELECT position, target FROM jumps"
-                " WHERE position = (SELECT max(position) FROM jumps WHERE position BETWEEN ? AND ?)"
-                " UNION ALL SELECT jumps.position, jumps.target FROM hops JOIN jumps ON jumps.position ="
-                " (SELECT max(position) FROM jumps WHERE position BETWEEN ? AND ? + hops.target)"
-                " AND jumps.position < hops.position)"
-                " SELECT position, target FROM hops ORDER BY position DESC",
-                *(position(log, first), position(log, tip), position(log, first), position(log, 0)),
-            )
-            for at, target in hops:
-                spans.append((at & MAX_NUMBER, tip))
-                tip = target
-            if tip >= first:
-                spans.append((first, tip))
-                tip = first - 1
-        return spans[::-1]
+        return list(self.branch_back(tip, floor, MAX_NUMBER))[::-1]
+
+    def branch_back(self, tip: int, floor: int = 1, at_once: int = _FIRST_STEPS) -> Iterator[Span]:
+        """`branch`, newest first, and read no further than it is asked for."""
+        for log, first, _ in self._pieces_back(floor, tip):
+            self.steps += 1
+            while tip >= first:
+                hops = self.source.query(
+                    "WITH RECURSIVE hops(position, target, depth) AS (SELECT position, target, 1 FROM jumps"
+                    " WHERE position = (SELECT max(position) FROM jumps WHERE position BETWEEN ? AND ?)"
+                    " UNION ALL SELECT jumps.position, jumps.target, depth + 1 FROM hops JOIN jumps"
+                    " ON jumps.position = (SELECT max(position) FROM jumps"
+                    " WHERE position BETWEEN ? AND ? + hops.target) AND jumps.position < hops.position"
+                    " WHERE depth < ?) SELECT position, target FROM hops ORDER BY position DESC",
+                    *(position(log, first), position(log, tip), position(log, first), position(log, 0)),
+                    min(at_once, 2**30),
+                )
+                self.steps += len(hops)
+                for at, target in hops:
+                    yield at & MAX_NUMBER, tip
+                    tip = min(target, (at & MAX_NUMBER) - 1)
+                if len(hops) >= at_once:
+                    at_once *= 8
+                elif tip >= first:
+                    yield first, tip
+                    tip = first - 1
+
+    def jump(self, number: int) -> tuple[int, str] | None:
+        """The target and reason, if that entry is a jump."""
+        for log, _, _ in self._pieces_back(max(number, 1), number):
+            sql = "SELECT target, reason FROM jumps WHERE position = ?"
+            return next(iter(self.source.query(sql, position(log, number))), None)
+        return None
 
     def jumps(self, head: int) -> dict[int, tuple[int, str]]:
         """The target and reason of every jump, by its number, oldest first."""
@@ -127,7 +147,7 @@ class Log:
         name = self.codec.name(mark)
         sql = "SELECT number FROM marks WHERE log = ? AND name = ? AND number BETWEEN ? AND ?"
         sql += " ORDER BY number DESC LIMIT ?"
-        for log, first, last in reversed(self.pieces(spans[0][0], spans[-1][1])):
+        for log, first, last in self._pieces_with(name, spans[0][0], spans[-1][1]):
             limit = 4
             while rows := self.source.query(sql, log, name, first, last, limit):
                 yield from (number for (number,) in rows if contains(spans, number))
@@ -135,9 +155,35 @@ class Log:
                     break
                 last, limit = below[-1][1], limit * 8
 
+    def _pieces_with(self, name: str, first: int, last: int) -> Iterator[Piece]:
+        """Past the first few, one query rules out many logs that lack the mark."""
+        pieces = self._pieces_back(first, last)
+        yield from islice(pieces, 2)
+        size = 1
+        while batch := list(islice(pieces, size := min(size * 8, 512))):
+            self.steps += len(batch)
+            sql = (
+                f"SELECT log FROM logs WHERE log IN ({placeholders(batch)})"
+                " AND EXISTS (SELECT 1 FROM marks WHERE marks.log = logs.log AND name = ?)"
+            )
+            having = {log for (log,) in self.source.query(sql, *(piece.log for piece in batch), name)}
+            yield from (piece for piece in batch if piece.log in having)
+
+    def marked_on_branch(self, mark: str, tip: int, floor: int = 1) -> Iterator[int]:
+        """`marked`, on the way to `tip`. The branch is followed only as far back as the marks lie."""
+        spans, first, last = self.branch_back(tip, floor), tip + 1, tip
+        for number in self.marked(mark, clip([(1, tip)], floor)):
+            while first > number:
+                first, last = next(spans, (0, 0))
+            if number <= last:
+                yield number
+
+    def last_marked(self, mark: str, tip: int, floor: int = 1) -> int:
+        return next(self.marked_on_branch(mark, tip, floor), 0)
+
     def context_start(self, tip: int) -> int:
         """The first entry that the model's context needs on the branch ending at `tip`."""
-        for number in self.marked(CONTEXT_MARK, self.branch(tip)):
+        for number in self.marked_on_branch(CONTEXT_MARK, tip):
             if isinstance(boundary := self.entry(number), Boundary):
                 return boundary.keep_from or number
         return 1

@@ -97,3 +97,9 @@ def old_usage(source: Source, namespace: str, before: int, spared: Collection[in
 
 def delete_usage(tx: Transaction, logs: Sequence[int], before: int) -> None:
     tx.run_many("DELETE FROM usage WHERE log = ? AND started_at < ?", [(log, before) for log in logs])
+
+
+def has_neighbours(source: Source, namespace: str) -> bool:
+    """Whether another namespace has sessions."""
+    others = " OR ".join(f"EXISTS (SELECT 1 FROM sessions WHERE namespace {side} ?)" for side in "<>")
+    return bool(source.query(f"SELECT 1 WHERE {others}", namespace, namespace))

@@ -13,6 +13,14 @@ class PostgresUpkeep:
     def shrink_if_easy(self) -> None:
         """Autovacuum does."""
 
+    wipe_if_easy = shrink_if_easy
+
+    def size(self) -> int:
+        sizes = " + ".join(
+            f"pg_total_relation_size('{table}')" for table in ("entries", "blobs", "search_index")
+        )
+        return int(self._query(f"SELECT {sizes}")[0][0])
+
     def copy_file(self, path: str) -> bool:
         return False
 

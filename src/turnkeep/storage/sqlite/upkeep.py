@@ -41,6 +41,15 @@ class SqliteUpkeep:
         with suppress(StorageError):  # only tidying: the pages are reused anyway
             self._drop_free_pages()
 
+    def wipe_if_easy(self) -> None:
+        self._drop_free_pages()
+        self._empty_wal()
+
+    def size(self) -> int:
+        return int(
+            self._db.query("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0]
+        )
+
     def wipe(self) -> None:
         def vacuum(connection: Connection) -> None:
             try:  # the copy that VACUUM makes may be larger than memory
