@@ -147,7 +147,14 @@ class SessionFacts:
             view.report(view.log.damage)
             return [
                 pair for run in runs for pair in enumerate(run.entries, run.first)
-            ], view.unfinished_reply()
+            ], self._reply_as_it_is()
+
+    def _reply_as_it_is(self) -> Message | None:
+        """In a copy, the reply under way goes no further."""
+        reply = self._view.unfinished_reply()
+        if reply and reply.live:
+            reply.live, reply.interrupted = False, True
+        return reply
 
     def everything(self) -> dict[str, Any]:
         """All that the store holds of the session, on every branch."""
@@ -159,7 +166,7 @@ class SessionFacts:
             runs = view.log.walk([(1, view.state.head)] if view.state.head else [], notes=True)
             entries = [entry for run in runs for entry in run.entries]
             view.report(view.log.damage)
-            log, reply = view.state.log, view.unfinished_reply()
+            log, reply = view.state.log, self._reply_as_it_is()
             return {
                 "session": {"id": view.id, **bulk.description_of(view.db, view.codec, log)},
                 "entries": [*entries, reply] if reply else entries,

@@ -1,12 +1,14 @@
 import asyncio
 import concurrent.futures
+import itertools
 import threading
+from collections.abc import Coroutine
 
 import pytest
 
 import turnkeep
 from tests.support.turns import ask_for_tools, texts, turn
-from turnkeep import aio
+from turnkeep import Message, ToolCall, aio
 from turnkeep.aio.bridge import Twin
 
 
@@ -92,27 +94,60 @@ def test_cancelling_leaves_the_finished_tool_finished_and_the_other_unknown(stor
     assert asyncio.run(main()) == [("slow", "unknown")]
 
 
+class CancelledAt(Coroutine):
+    """Cancels its task as `inner` reaches its `nth` await."""
+
+    def __init__(self, inner, nth):
+        self.inner, self.left = inner, nth
+
+    def send(self, value):
+        awaited = self.inner.send(value)
+        self.left -= 1
+        if self.left == 0:
+            asyncio.current_task().cancel()
+        return awaited
+
+    def throw(self, *error):
+        return self.inner.throw(*error)
+
+    def __await__(self):
+        raise NotImplementedError
+
+
 def test_a_task_cancelled_at_any_await_leaves_no_half_write_and_no_lease(store):
-    async def work(acknowledged):
-        async with aio.Store(store).resume("s", create=True) as session:
-            acknowledged.append((await session.add_user(f"prompt {len(acknowledged)}")).text)
+    async def tool():
+        await asyncio.sleep(0)
+        return "result"
+
+    async def work(id, acknowledged):
+        async with aio.Store(store).resume(id, create=True) as session:
+            acknowledged.append((await session.add_user("prompt")).text)
+            await session.append([Message("assistant", [ToolCall("call_1", "tool")])])
+            acknowledged += ["", (await session.run_tool(await session.next_call(), tool)).text]
             async with session.reply(await session.history("anthropic")) as reply:
-                await reply.write(f"answer {len(acknowledged)}")
+                await reply.write("answer")
                 acknowledged.append(reply.text)
 
-    async def main():
-        acknowledged = []
-        for step in range(40):
-            task = asyncio.create_task(work(acknowledged))
-            await asyncio.sleep(step * step / 50_000)
-            task.cancel()
-            await asyncio.wait([task])
-            assert task.cancelled() or task.exception() is None
-        await work(acknowledged)
-        return acknowledged
+    async def cancelled_at(nth, acknowledged):
+        coroutine = CancelledAt(work(str(nth), acknowledged), nth)
+        await asyncio.wait([task := asyncio.create_task(coroutine)])
+        assert task.cancelled() == (coroutine.left <= 0) and (task.cancelled() or not task.exception())
+        return task.cancelled()
 
-    assert set(asyncio.run(main())) <= set(texts(store.resume("s")))
-    assert store._db.query("SELECT count(*) FROM deltas") == [(0,)]
+    reached = set()
+    for nth in itertools.count(1):
+        acknowledged = []
+        was_cancelled = asyncio.run(cancelled_at(nth, acknowledged))
+        assert store._db.query("SELECT count(*) FROM deltas") == [(0,)]
+        assert store._db.query("SELECT count(*) FROM sessions WHERE token <> 0") == [(0,)]
+        with store.resume(str(nth)) as session:
+            assert texts(session)[: len(acknowledged)] == acknowledged
+            assert texts(session) == ["prompt", "", "result", "answer"][: len(texts(session))]
+            reached.add((len(texts(session)), session.status, *(call.status for call in session.open_calls)))
+        if not was_cancelled:
+            break
+    cut_short = {(1, "running"), (2, "running", "pending"), (2, "running", "unknown"), (3, "running")}
+    assert reached == {(0, "idle"), *cut_short, (4, "running"), (4, "idle")}
 
 
 def test_waiting_for_a_busy_session_can_be_cancelled_or_can_succeed(store, session):

@@ -198,3 +198,15 @@ def test_the_command_writes_to_stdout_or_a_private_file_and_never_over_the_store
     assert stat.S_IMODE((tmp_path / "page.html").stat().st_mode) == 0o600
     refused = run_cli("--db", database, "export", "a", "-o", database)
     assert (refused.returncode, "belongs to the store" in refused.stderr) == (1, True)
+
+
+def test_decisions_and_a_stop_come_back(store, session, tmp_path):
+    session.add_user("go")
+    session.hold_tool(call := ask_for_tools(session, "refund")[0])
+    store.control("s").deny(call.key, "no", by="the desk")
+    with pytest.raises(turnkeep.Stopped), session.reply(session.history("anthropic")) as reply:
+        reply.write("Half")
+        store.control("s").stop(by="the user")
+    copy = take(store.namespace("a"), exported(store, "s", tmp_path))
+    assert copy.transcript() == session.transcript() and copy.transcript()[-1].stopped
+    assert (copy.status, copy.ending) == ("stopped", session.ending)

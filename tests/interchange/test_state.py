@@ -212,6 +212,8 @@ def test_an_export_cannot_make_a_resume_write_files(store, session, tmp_path):
 
 def test_the_json_export_knows_every_column_of_a_session():
     structure = {"log", "namespace", "base", "head", "sealed", "context_start", "last_jump", "revision"}
+    structure |= {"status", "status_head", "stopping"}  # the entries give these
+    structure |= {"worker", "tries", "retry_at", "urgent"}  # an import is no worker's to run
     with closing(turnkeep.open(":memory:")) as store:
         turn(store.create("s"), "one")
         columns = {name for (name,) in store._db.query("SELECT name FROM pragma_table_info('sessions')")}

@@ -5,16 +5,28 @@ from collections import Counter
 
 import turnkeep
 from tests.support.checker import violations
+from tests.support.following import Screen, stored
 from tests.torture.workload import IMPORTED_MESSAGES
-from turnkeep.model.entries import Boundary, number_of
+from turnkeep.model.entries import Boundary, Note, number_of
+from turnkeep.model.turn import TURN_NOTE
 from turnkeep.providers import FORMATS
+from turnkeep.storage import statuses
+
+_FLAGS = {"stale", "crossed"}
 
 
-def broken_promises(store, told, *, survives_power_loss_only=False):
-    """Resume the session, and list whatever differs from the acknowledgements in `told`."""
+def broken_promises(store, told, *, screen=None, survives_power_loss_only=False):
+    """Resume the session, and list whatever differs from the acknowledgements in `told`.
+
+    `screen` is a follower's, from before the kill.
+    """
+    astray = _astray(store, screen or Screen())
     with store.resume("s", create=True) as session:
-        audit = _Audit(store, session)
+        audit = _Audit(store, session, {facts[0] for kind, *facts in told if kind == "effect"})
         faults = [f"damaged: {damage}" for damage in session.recovery.damaged]
+        faults += astray + [
+            f"{kind}: so the writer saw" for kind, *facts in told if kind in _FLAGS and facts[0]
+        ]
         effects = Counter(facts[0] for kind, *facts in told if kind == "effect")
         faults += [f"rerun: {key}" for key, count in effects.items() if count > 1]
         # Files and stream deltas are not the database's to keep through a power loss.
@@ -22,11 +34,25 @@ def broken_promises(store, told, *, survives_power_loss_only=False):
         faults += [
             f"lost: {kind} {facts!r:.120}"
             for kind, *facts in told
-            if kind not in skipped and not getattr(audit, kind)(*facts)
+            if kind not in skipped | _FLAGS and not getattr(audit, kind)(*facts)
         ]
         if session.items("anthropic"):
             for format in FORMATS:
                 faults += [f"invalid: {format}: {problem}" for problem in _problems(session, format)]
+    return faults
+
+
+def _astray(store, screen):
+    """As the kill left it, before any writer has settled it."""
+    faults = []
+    for info in store.sessions(limit=0):
+        view = store.read(info.id)._view
+        if not view.state.stopping and view.state.status != statuses.worked_out(
+            view.db, view.codec, view.state
+        ):
+            faults.append(f"status: {info.id} is listed as {info.status}")
+        if info.id == "s" and screen.catch_up(store, "s").shown() != stored(store.read("s")):
+            faults.append("follower: its events do not add up to the transcript")
     return faults
 
 
@@ -40,7 +66,8 @@ def _problems(session, format):
 class _Audit:
     """One method for each kind of acknowledgement."""
 
-    def __init__(self, store, session):
+    def __init__(self, store, session, ran):
+        self.ran = ran
         self.store, self.session, view = store, session, session._view
         self.entries = [entry for run in view.log.read([(1, view.state.head)]) for entry in run.entries]
         self.messages = {entry.id: entry for entry in self.entries if isinstance(entry, turnkeep.Message)}
@@ -67,6 +94,35 @@ class _Audit:
 
     def rewound(self, id):
         return id in self.messages and not self.session._view.is_active(number_of(id))
+
+    def ending(self, name):
+        notes = (entry.value for entry in self.entries if isinstance(entry, Note) and entry.name == TURN_NOTE)
+        return any(name in value.values() for value in filter(None, notes))
+
+    def decided(self, key, verdict):
+        return self.session.call(key).decision.verdict == verdict and (
+            verdict == "approved" or key not in self.ran
+        )
+
+    def siblings(self, *ids):
+        return self.session.siblings(ids[0]) == list(ids)
+
+    def submitted(self, id, is_answered):
+        reader = self.store.read(id)
+        prompts = [one.text for one in [*reader.inputs.pending(), *reader.transcript()] if one.text == id]
+        return prompts == [id] and reader.status in (["idle"] if is_answered else ["idle", "unfinished"])
+
+    def tenant(self, name):
+        return [message.text for message in self.store.namespace(name).read("s").transcript()] == [name]
+
+    def erasing(self, user):
+        if not self.erased(user):
+            self.store.erase(metadata={"user": user})
+            self.titles = Counter(info.title for info in self.store.sessions(limit=0))
+        return self.erased(user)
+
+    def erased(self, user):
+        return not self.titles[user] and not self.store.sessions(metadata={"user": user}, deleted=None)
 
     def fork(self, id, text):
         fork = self.store.read(id)

@@ -63,6 +63,11 @@ WRITES = {
     "rewind": lambda at: at.session.rewind(at.session.transcript()[2].id),
     "fork": lambda at: at.session.fork(key="k", input="forked").close(),
     "promote": lambda at: at.session.inputs.promote("input"),
+    "stop": lambda at: at.store.control("s").stop("someone"),
+    "approve": lambda at: at.store.control("s").approve(at.session.open_calls[0]),
+    "deny": lambda at: at.store.control("s").deny(at.session.open_calls[0], "no"),
+    "fail": lambda at: at.session.fail("why"),
+    "regenerate": lambda at: at.session.regenerate(at.session.transcript()[-1].id),
     "grant": lambda at: at.session.grants.allow_all(),
     "todos": lambda at: at.session.todos.set(["one", "two"]),
     "import": lambda at: turnkeep.import_sessions(at.store, at.template / "chat.json"),
@@ -72,6 +77,7 @@ WRITES = {
 }
 ERRORS = {"io_error": apsw.SQLITE_IOERR, "storage_full": apsw.SQLITE_FULL}
 BEFORE = {"delta": in_mid_reply, "reply end": in_mid_reply, "close": with_loose_rows}
+BEFORE |= dict.fromkeys(["approve", "deny"], lambda at: at.session.hold_tool(at.session.open_calls[0]))
 
 
 def observed(path):
@@ -87,6 +93,7 @@ def observed(path):
                 [input.id for input in reader.inputs.pending()],
                 len(reader.grants.all()),
                 reader.todos.get(),
+                reader.status,
                 reader._view.damage,
             )
             for id, reader in readers.items()

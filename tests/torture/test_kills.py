@@ -11,13 +11,13 @@ KILLS_A_STORE = 10
 def kill(new_target, kills, sabotage=""):
     targets = [new_target() for _ in range(kills // KILLS_A_STORE)]
     code = "import json, sys; from tests.torture.kills import main; main(*json.loads(sys.argv[1]))"
-    done = run_python(code, json.dumps([targets, kills, SEED, sabotage]), timeout=3600)
+    done = run_python(code, json.dumps([targets, kills, SEED, sabotage]), timeout=4 * 3600)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
 def test_random_kills_lose_nothing_rerun_nothing_and_leave_valid_histories(new_target):
-    kills = scaled(20, 200) if "://" in new_target() else scaled(40, 1000)
+    kills = scaled(20, 2000) if "://" in new_target() else scaled(40, 8000)
     report = kill(new_target, kills)
     assert report["faults"] == []
     assert sum(report["during"].values()) == kills and report["acknowledged"] > kills
@@ -26,7 +26,15 @@ def test_random_kills_lose_nothing_rerun_nothing_and_leave_valid_histories(new_t
 
 @pytest.mark.parametrize("new_target", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
-    ("removed", "fault"), [("commit", "lost"), ("fence", "interleaved"), ("repair", "invalid")]
+    ("removed", "fault"),
+    [
+        ("commit", "lost"),
+        ("fence", "interleaved"),
+        ("repair", "invalid"),
+        ("identity", "crossed"),
+        ("cache check", "stale"),
+        ("event", "follower"),
+    ],
 )
 def test_the_harness_catches_a_removed_safeguard(new_target, removed, fault):
     faults = kill(new_target, 2000, removed)["faults"]  # it stops at the first fault

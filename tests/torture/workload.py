@@ -1,16 +1,21 @@
 """An agent that makes every kind of write, and says after each what the store has acknowledged."""
 
+import asyncio
 import json
 import threading
 from contextlib import suppress
 from datetime import timedelta
 
 import turnkeep
+import turnkeep.aio
 from tests.support import model_events
+from tests.support.encryption import KEY
 from tests.support.model_server import Call, Reply
+from tests.support.turns import ask_for_tools, say
 
 FORMATS = ("anthropic", "openai-chat", "openai-responses", "gemini", "bedrock")
 IMPORTED_MESSAGES = 30
+_REWIND_NUMBERS = "UPDATE sqlite_sequence SET seq = ? WHERE name = 'logs'"
 
 
 class Agent:
@@ -26,6 +31,8 @@ class Agent:
         steps = {
             self.prompt: 4, self.reply: 4, self.batch: 1, self.compact: 1, self.rewind: 1, self.fork: 1,
             self.state: 2, self.edit_file: 1, self.reopen: 1, self.import_: 1, self.redact: 1, self.prune: 1,
+            self.stop: 1, self.decide: 1, self.give_up: 0.5, self.regenerate: 1, self.serve: 0.5,
+            self.change_keys: 0.5, self.reuse_a_number: 0.3,
         }  # fmt: skip
         self.rng.choices(list(steps), list(steps.values()))[0]()
 
@@ -66,7 +73,7 @@ class Agent:
                 return f"output of {call.key}"
 
             try:
-                with suppress(turnkeep.OutcomeUnknown, turnkeep.InvalidState):
+                with suppress(turnkeep.OutcomeUnknown, turnkeep.InvalidState, turnkeep.Stopped):
                     self.tell("result", call.key, self.session.run_tool(call.key, tool).output)
             except BaseException as error:
                 failures.append(error)
@@ -114,8 +121,94 @@ class Agent:
         self.session.rewind(prompt.id, files=True)
 
     def reopen(self):
+        """Someone else writes in between, and the store remembers the session from before."""
+        self.prompt()
+        self.session.history("anthropic")
         self.session.close()
+        self.store.log("s", "other").write([{"role": "user", "content": self.name("between")}], "anthropic")
         self.session = self.store.resume("s")
+        requests = [one.history("anthropic").request for one in (self.session, self.store.read("s"))]
+        self.tell("stale", requests[0] != requests[1])
+
+    def stop(self):
+        self.prompt()
+        text, by = self.name("stopped"), self.name("stopper")
+        with suppress(turnkeep.Stopped), self.session.reply(self.session.history("anthropic")) as reply:
+            reply.write(text)
+            assert self.store.control("s").stop(by)
+            self.tell("ending", by)
+        self.tell("message", reply.message.id, text)
+
+    def give_up(self):
+        self.prompt()
+        self.session.fail(reason := self.name("reason"))
+        self.tell("ending", reason)
+        self.session.retry()
+
+    def decide(self):
+        self.prompt()
+        calls, control = ask_for_tools(self.session, "tool", "tool", "tool", n=0), self.store.control("s")
+        for call in calls:
+            self.session.hold_tool(call)
+        self.tell("decided", control.approve(calls[0]).key, "approved")
+        self.tell("decided", control.deny(calls[1], self.name("denial")).key, "denied")
+        self.tell("decided", control.finish_tool(calls[2], f"output of {calls[2].key}").key, "finished")
+
+    def regenerate(self):
+        self.prompt()
+        first = say(self.session, self.name("first"))
+        self.session.regenerate(first.id)
+        self.tell("siblings", first.id, say(self.session, self.name("second")).id)
+
+    def serve(self):
+        """A worker also takes up what earlier ones left."""
+
+        async def turn(session):
+            while session.status == "running":
+                async with session.reply(await session.history("anthropic")) as reply:
+                    await reply.write("served")
+
+        async def main():
+            store, id = turnkeep.aio.Store(self.store), self.name("served")
+            async with turnkeep.aio.Worker(store, turn, max_tries=100) as worker:
+                await worker.submit(id, id)
+                self.tell("submitted", id, False)
+                async for event in store.follow(id):
+                    if event.at_rest:
+                        return self.tell("submitted", id, True)
+            return None
+
+        asyncio.run(main())
+
+    def change_keys(self):
+        """On an encrypted store, a new tenant gets a data key, and every data key is wrapped anew."""
+        with self.store.namespace(name := self.name("tenant")).create("s") as session:
+            session.add_user(name)
+        self.tell("tenant", name)
+        if self.store._scope.codec.encrypts:
+            self.store.rekey(KEY)
+
+    def erase(self):
+        user = self.name("user")
+        with self.store.create(user, metadata={"user": user}) as session:
+            session.add_user(user)
+            session.fork(input=user).close()
+        self.tell("erasing", user)
+        self.store.erase(metadata={"user": user})
+        self.tell("erased", user)
+
+    def reuse_a_number(self):
+        """As after a failover, another tenant's session gets the number of one that a handle is open on."""
+        self.store.create(name := self.name("lost")).close()
+        control, db = self.store.control(name), self.store._db
+        self.store.delete(name, permanently=True)
+        sql = "SELECT setval(pg_get_serial_sequence('logs', 'log'), ?)" if db.is_server else _REWIND_NUMBERS
+        db.write("test", lambda tx: tx.run(sql, control._view.state.log - 1))
+        with self.store.namespace(name).create(title="its own") as other:
+            assert other._view.state.log == control._view.state.log
+            with suppress(turnkeep.SessionNotFound):
+                control.update(title="crossed")
+            self.tell("crossed", other.info().title != "its own")
 
     def import_(self):
         name = self.name("import")

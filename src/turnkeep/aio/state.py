@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from turnkeep.aio.bridge import Twin, awaited
 from turnkeep.state import (
@@ -19,6 +19,8 @@ from turnkeep.state import (
     todos,
     usage,
 )
+from turnkeep.state.checks import Directory
+from turnkeep.state.settings import Scalar
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -38,11 +40,51 @@ class _Attached(Twin[S]):
 
 
 class Entries(Twin[entries.Entries]):
+    @overload
+    async def get(self, name: str, key: str = "", *, type: type[T]) -> T | None: ...
+    @overload
+    async def get(self, name: str, key: str = "", *, type: Any = Any) -> Any: ...
     async def get(self, name: str, key: str = "", *, type: Any = Any) -> Any:
         """The value, as `type` if one is given, or None."""
         return await self._run(lambda: self.sync.get(name, key, type=type))
 
-    items = awaited(entries.Entries.items)
+    @overload
+    async def items(
+        self,
+        name: str,
+        *,
+        prefix: str = "",
+        after: str | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        type: type[T],
+    ) -> list[tuple[str, T]]: ...
+    @overload
+    async def items(
+        self,
+        name: str,
+        *,
+        prefix: str = "",
+        after: str | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        type: Any = Any,
+    ) -> list[tuple[str, Any]]: ...
+    async def items(
+        self,
+        name: str,
+        *,
+        prefix: str = "",
+        after: str | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        type: Any = Any,
+    ) -> list[tuple[str, Any]]:
+        """Keys and values, in the order of the keys. For the next page, give the last key as `after`."""
+        return await self._run(
+            lambda: self.sync.items(name, prefix=prefix, after=after, limit=limit, reverse=reverse, type=type)
+        )
+
     names = awaited(entries.Entries.names)
     put = awaited(entries.Entries.put)
     delete = awaited(entries.Entries.delete)
@@ -125,7 +167,24 @@ class Project(Twin[project.Project]):
 
 
 class Settings(Twin[settings.Settings]):
-    get = awaited(settings.Settings.get)
+    @overload
+    async def get(
+        self, key: str, default: None = None, *, directory: Directory | None = None, type: type[T]
+    ) -> T | None: ...
+    @overload
+    async def get(self, key: str, default: T, *, directory: Directory | None = None, type: type[T]) -> T: ...
+    @overload
+    async def get(self, key: str, default: Scalar, *, directory: Directory | None = None) -> Scalar: ...
+    @overload
+    async def get(
+        self, key: str, default: Any = None, *, directory: Directory | None = None, type: Any = Any
+    ) -> Any: ...
+    async def get(
+        self, key: str, default: Any = None, *, directory: Directory | None = None, type: Any = Any
+    ) -> Any:
+        """The project's value, else the user's, else `default`. With `type`, converted to it."""
+        return await self._run(lambda: self.sync.get(key, default, directory=directory, type=type))
+
     all = awaited(settings.Settings.all)
     set = awaited(settings.Settings.set)
 

@@ -4,12 +4,13 @@ import asyncio
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 from turnkeep.aio.bridge import Opening, Twin, awaited, off_loop, once_free
 from turnkeep.aio.session import _called, opening
 from turnkeep.sessions import workflows
 from turnkeep.sessions.workflow_journal import Batch, Node
+from turnkeep.sessions.workflows import Plain
 from turnkeep.state import checks
 
 T = TypeVar("T")
@@ -53,6 +54,23 @@ class WorkflowRun(Twin[workflows.WorkflowRun]):
     def id(self) -> str:
         return self.sync.id
 
+    @overload
+    async def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[Plain]],
+        *args: Any,
+        rerun: bool = False,
+        retry: bool = False,
+    ) -> Plain: ...
+    @overload
+    async def step(
+        self, name: str, fn: Callable[..., Plain], *args: Any, rerun: bool = False, retry: bool = False
+    ) -> Plain: ...
+    @overload
+    async def step(
+        self, name: str, fn: Callable[..., Any], *args: Any, rerun: bool = False, retry: bool = False
+    ) -> Any: ...
     async def step(
         self, name: str, fn: Callable[..., Any], *args: Any, rerun: bool = False, retry: bool = False
     ) -> Any:

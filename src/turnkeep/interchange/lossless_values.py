@@ -12,12 +12,12 @@ from typing import Any, get_args
 import msgspec
 
 from turnkeep.model.entries import Entry
-from turnkeep.model.messages import Origin, Part, Usage
+from turnkeep.model.messages import Decision, Origin, Part, Usage
 from turnkeep.model.values import printable
 
 FORMAT, VERSION = "turnkeep", 1
 
-_STRUCTS = {kind.__name__: kind for kind in (*get_args(Entry), *get_args(Part), Origin, Usage)}
+_STRUCTS = {kind.__name__: kind for kind in (*get_args(Entry), *get_args(Part), Decision, Origin, Usage)}
 _fields = cache(msgspec.structs.fields)
 
 

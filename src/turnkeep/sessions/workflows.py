@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 from turnkeep.model.errors import (
     InvalidInput,
@@ -31,6 +31,8 @@ from turnkeep.storage import catalog
 from turnkeep.storage.catalog import WORKFLOW_KIND, NewSession
 
 T = TypeVar("T")
+# What comes back from the journal as it went in. A struct or a tuple comes back as a dict or a list.
+Plain = TypeVar("Plain", bound=str | int | float | bytes | list[Any] | dict[str, Any] | None)
 Ended = Callable[[Node, Exception | None], T]
 
 _SYNC_ONLY = "this step is asynchronous; run it with the workflows of turnkeep.aio"
@@ -88,6 +90,14 @@ class WorkflowRun:
     def id(self) -> str:
         return self._session.id
 
+    @overload
+    def step(
+        self, name: str, fn: Callable[..., Plain], *args: Any, rerun: bool = False, retry: bool = False
+    ) -> Plain: ...
+    @overload
+    def step(
+        self, name: str, fn: Callable[..., Any], *args: Any, rerun: bool = False, retry: bool = False
+    ) -> Any: ...
     def step(
         self, name: str, fn: Callable[..., Any], *args: Any, rerun: bool = False, retry: bool = False
     ) -> Any:

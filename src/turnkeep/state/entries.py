@@ -32,6 +32,28 @@ class Entries:
         value = self._records(name).get(self._view.db, checked_key(key))
         return None if value is None else checks.as_type(value, type, f"the entry {key!r} of {name!r}")
 
+    @overload
+    def items(
+        self,
+        name: str,
+        *,
+        prefix: str = "",
+        after: str | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        type: type[T],
+    ) -> list[tuple[str, T]]: ...
+    @overload
+    def items(
+        self,
+        name: str,
+        *,
+        prefix: str = "",
+        after: str | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        type: Any = Any,
+    ) -> list[tuple[str, Any]]: ...
     def items(
         self,
         name: str,

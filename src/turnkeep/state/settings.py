@@ -1,6 +1,6 @@
 """Settings of the user, and of each project."""
 
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from turnkeep.engine.view import Scope
 from turnkeep.model.limits import checked_id
@@ -11,6 +11,8 @@ from turnkeep.storage.database import Transaction
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 
 SETTING = "setting:"
+T = TypeVar("T")
+Scalar = TypeVar("Scalar", bool, int, float, str)
 
 
 class Settings:
@@ -19,6 +21,18 @@ class Settings:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
 
+    @overload
+    def get(
+        self, key: str, default: None = None, *, directory: Directory | None = None, type: type[T]
+    ) -> T | None: ...
+    @overload
+    def get(self, key: str, default: T, *, directory: Directory | None = None, type: type[T]) -> T: ...
+    @overload
+    def get(self, key: str, default: Scalar, *, directory: Directory | None = None) -> Scalar: ...
+    @overload
+    def get(
+        self, key: str, default: Any = None, *, directory: Directory | None = None, type: Any = Any
+    ) -> Any: ...
     def get(
         self, key: str, default: Any = None, *, directory: Directory | None = None, type: Any = Any
     ) -> Any:

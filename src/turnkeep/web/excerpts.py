@@ -72,12 +72,12 @@ def _clean_cuts(messages: list[Message]) -> Iterator[int]:
             yield index
 
 
-def settled_up_to(messages: list[Message], start: int) -> int:
+def settled_up_to(messages: list[Message], start: int, head: int) -> int:
     """The number up to which these messages, which follow `start`, will not change any more.
 
     Only the last reply can: it may be streaming, or its calls may be waiting for their results.
     """
-    stored = [message for message in messages if not is_draft(message)]
+    stored = [message for message in messages if not is_draft(message, head)]
     last_reply = None
     for message in reversed(stored):
         if message.role == "assistant":

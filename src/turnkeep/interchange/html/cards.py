@@ -104,7 +104,7 @@ def cards_of(
 ) -> list[Card]:
     """The message numbered `chosen` is unfolded, and shown whole. Other texts end at `limit` characters."""
     facts = SessionFacts(reader)
-    arranger = _Arranger(links, facts.has_writer())
+    arranger = _Arranger(links)
     cards = []
     for message in messages:
         is_chosen = number_of(message.id) == chosen
@@ -141,9 +141,9 @@ def _show_recorded_edits(facts: SessionFacts, calls: dict[str, Call], until: int
         calls[key].diffs = diffs
 
 
-def is_draft(message: Message) -> bool:
+def is_draft(message: Message, head: int) -> bool:
     """Whether this is the reply being streamed, or what a killed writer left of it."""
-    return message.id.endswith("-draft")
+    return number_of(message.id) > head
 
 
 def _kind(message: Message) -> str:
@@ -156,14 +156,14 @@ def _kind(message: Message) -> str:
 
 
 class _Arranger:
-    def __init__(self, links: Links, has_writer: bool) -> None:
-        self._links, self._has_writer = links, has_writer
+    def __init__(self, links: Links) -> None:
+        self._links = links
         self._unanswered: dict[str, tuple[Call, Message]] = {}
         self.answered: dict[str, Call] = {}
 
     def fill(self, card: Card) -> bool:
         """Give the card its blocks. False means that all of them went into earlier cards."""
-        card.is_streaming = self._has_writer and is_draft(card.message)
+        card.is_streaming = card.message.live
         folded = []
         for part in _with_text_joined(card.message):
             if not isinstance(part, ToolResult):

@@ -98,7 +98,7 @@ def _following(visit: Visit, excerpt: Excerpt, start: int, version: str) -> str:
     if excerpt.has_later:
         settled, version = number_of(excerpt.messages[-1].id), version.partition(":")[0]
     else:
-        settled = settled_up_to(excerpt.messages, start)
+        settled = settled_up_to(excerpt.messages, start, SessionFacts(visit.reader).state.head)
     return visit.url("/session/news", id=visit.reader.id, after=max(start, settled), version=version)
 
 
