@@ -47,6 +47,7 @@ OPTIONS = {
         {"many_images": 2, "many_images_side": 3},
         {"user_twice": False, "assistant_twice": False, "results_in_call_order": True},
         {"reasoning_bound_to_prefix": True},
+        {"background_calls": True},
     ],
 }
 
@@ -111,6 +112,22 @@ class Life:
         else:
             reply = {"role": "assistant", "content": [self.random.choice(blocks)]}
             self.session.append([reply], format="anthropic")
+
+    def background_call(self):
+        id = f"job_{self.random.randrange(3)}"
+        call = {"type": "function_call", "call_id": id, "name": "build", "arguments": "{}", "async": True}
+        use = {"type": "tool_use", "id": id, "name": "build", "input": {}, "toolset_name": "ci"}
+        report = {"type": "tool_result", "tool_use_id": id, "content": "Begun.", "status": "running"}
+        both = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [report]}]
+        given = self.random.choice(
+            [([call], "openai-responses"), (both, "anthropic"), (both[1:], "anthropic")]
+        )
+        self.calls += self.session.append(*given)[0].tool_calls
+
+    def change_tools(self):
+        tool = {"type": "tool_reference", "name": self.random.choice(["read", "gone"])}
+        change = {"role": "system", "content": [{"type": "tool_removal", "tool": tool}]}
+        self.session.append([change], format="anthropic")
 
     def reply(self):
         self.calls += cut_reply(self.random, self.session, self.history())
@@ -183,6 +200,8 @@ STEPS = {
     Life.resume: 3,
     Life.change_an_option: 3,
     Life.server_tool: 3,
+    Life.background_call: 3,
+    Life.change_tools: 2,
     Life.mark_for_cache: 2,
     Life.evict: 2,
     Life.rewind: 2,

@@ -423,6 +423,6 @@ class Bedrock(Judge):
         elif kind == "document":
             self.documents.append(body["name"])
             self.expect(
-                re.fullmatch(r"[a-zA-Z0-9()\[\]-]+( [a-zA-Z0-9()\[\]-]+)*", body["name"]),
+                re.fullmatch(r"[a-zA-Z0-9_()\[\]-]+( [a-zA-Z0-9_()\[\]-]+)*", body["name"]),
                 "illegal document name",
             )

@@ -102,12 +102,13 @@ def chat(events):
     for event in events:
         if usage := event.get("usage") or event.get("x_groq", {}).get("usage"):
             details = usage.get("prompt_tokens_details") or {}
+            total = usage["total_tokens"] or usage["prompt_tokens"] + (usage["completion_tokens"] or 0)
             cached = (
                 details.get("cached_tokens") or usage.get("cached_tokens") or usage.get("num_cached_tokens")
             )
             reply.tokens = (
                 usage["prompt_tokens"],
-                usage["total_tokens"] - usage["prompt_tokens"],
+                total - usage["prompt_tokens"],
                 cached or 0,
             )
         for choice in (event.get("choices") or [])[:1]:
@@ -116,6 +117,8 @@ def chat(events):
                 choice.get("message") if len(events) == 1 and "message" in choice else choice.get("delta")
             )
             content = (message or {}).get("content") or ""
+            if isinstance(content, dict):
+                content = json.dumps(content, separators=(",", ":"))
             if isinstance(content, list):
                 content = "".join(part["text"] for part in content if part["type"] == "text")
             reply.text += content + ((message or {}).get("refusal") or "")

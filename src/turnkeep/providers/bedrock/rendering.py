@@ -101,15 +101,16 @@ class BedrockRenderer(Renderer):
         if "s3Location" not in media["source"]:
             media["source"]["bytes"] = self._bytes(file.data, media["source"].get("bytes"))
         if kind == "document" and (self.report is not None or message.format not in self.formats):
-            name = self._document_name(file.name or "")
+            name = self._document_name(file.name or "", is_own="name" in media)
             if label(media, "name") not in ("", name):
                 self.note("document_name", f"renamed a document to {name}", message)
             media["name"] = name
         return block
 
-    def _document_name(self, given: str) -> str:
+    def _document_name(self, given: str, *, is_own: bool) -> str:
         """Few characters are allowed, and no two documents may share a name."""
-        name = base = " ".join(re.sub(r"[^a-zA-Z0-9()\[\]-]", " ", given).split())[:180].strip() or "document"
+        refused = r"[^a-zA-Z0-9_()\[\]-]" if is_own else r"[^a-zA-Z0-9()\[\]-]"  # "_" passes, undocumented
+        name = base = " ".join(re.sub(refused, " ", given).split())[:180].strip() or "document"
         number = 1
         while name in self._document_names:
             number += 1

@@ -86,13 +86,20 @@ def _response(response: Json, format: str) -> Message:
         given = need(choices[0], "message", dict)
         if type(calls := given.get("tool_calls")) is list:
             given["tool_calls"] = [_with_gaps_filled(call) for call in calls]
-        message = _assistant({**given, "role": "assistant"}, format)
+        message = _assistant({**with_text_content(given), "role": "assistant"}, format)
     except Malformed as error:
         raise error.under("choices[0]" if error.field == "message" else "choices[0].message") from None
     message.origin = Origin(format, label(response, "model"))
     message.usage = usage_in(response, choices[0])
     # Compatible hosts make up their own words for a plain end.
     return ended(message, label(choices[0], "finish_reason"), "done")
+
+
+def with_text_content(message: Json) -> Json:
+    """Some hosts parse a reply, or a piece of one, that happens to be JSON."""
+    if type(content := message.get("content")) in (dict, int, float, bool):
+        return {**message, "content": json_text(content, "content")}
+    return message
 
 
 def _with_gaps_filled(call: Any) -> Any:

@@ -19,6 +19,7 @@ from turnkeep.providers.chat.parsing import (
     image_part,
     sealed_reasoning,
     usage_in,
+    with_text_content,
 )
 from turnkeep.providers.endings import ended
 from turnkeep.providers.shapes import Json, each, from_base64, label, optional
@@ -90,7 +91,7 @@ class ChatFolder(StreamFolder):
         usage, before = usage_in(event, choice), self._head
         if not (choice or usage or (event.get("error") and before.format)):
             return []
-        delta = optional(choice, "delta", dict) or {}
+        delta = with_text_content(optional(choice, "delta", dict) or {})
         had_content = bool(self._opened or self._calls)
         deltas = self._parts(delta)
         name = self.format.name

@@ -76,7 +76,9 @@ class OpenAIResponses(Format):
 
     def vet(self, messages: list[Message], setting: Setting) -> list[Message]:
         report = setting.report
-        messages = item_rules.with_sound_ids(messages, self.without_reasoning, setting)
+        messages, _ = setting.passes.run(
+            item_rules.SoundIds, messages, setting.target, self.without_reasoning
+        )
         if setting.has_opaque:
             messages = item_rules.with_paired_items(messages, report)
         if "computer" in setting.called:

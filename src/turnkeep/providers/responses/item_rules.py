@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from turnkeep.history.passes import Pass
 from turnkeep.history.repairs import Report
+from turnkeep.history.screening import Target
 from turnkeep.model.messages import File, Message, Opaque, Part, Reasoning, Text, ToolCall, ToolResult
-from turnkeep.providers.base import Setting
 from turnkeep.providers.responses.caller_tools import APPROVAL, COMPUTER, screenshot_in
 from turnkeep.providers.responses.parsing import FORMAT
 from turnkeep.providers.shapes import Json, label
@@ -48,30 +49,46 @@ def _as_text(part: Part) -> Text:
     return Text(getattr(part, "text", "") or f"[{label(_item(part), 'type')}]")
 
 
-def with_sound_ids(
-    messages: list[Message], without_reasoning: Callable[[Message], Message], setting: Setting
-) -> list[Message]:
+class SoundIds(Pass[Message]):
     """One bad id costs a reply all of them, since its items are valid only together."""
-    seen: set[str] = set()
-    out = []
-    for message in messages:
-        if message.role == "assistant" and message.format == FORMAT:
-            items = [_item(part) for part in message.parts if not _continues_item(part)]
-            ids = [label(item, "id") for item in items if item.get("id") is not None]
-            is_strict = setting.target.quirks.openai_item_ids
-            is_sound = not is_strict or all(map(_has_sound_id, items)) or setting.target.issued(message)
-            if not (is_sound and all(ids) and len(set(ids)) == len(ids) and seen.isdisjoint(ids)):
-                why = "left out a reply's item ids and reasoning: an id is illegal or repeated"
-                setting.report.add("item_id", why, message)
-                message = without_reasoning(message)
-            elif is_strict and any(_is_stranded(*pair) for pair in pairwise(items)):
-                why = "left out reasoning: the item that followed it has been replaced"
-                setting.report.add("stranded_reasoning", why, message)
-                message = without_reasoning(message)
-            else:
-                seen.update(ids)
-        out.append(message)
-    return out
+
+    def __init__(
+        self, target: Target, without_reasoning: Callable[[Message], Message], report: Report
+    ) -> None:
+        self._target = target
+        self._without_reasoning = without_reasoning
+        self._report = report
+        self._seen: set[str] = set()
+
+    def run(self, messages: list[Message]) -> list[Message]:
+        return [
+            self._reply(message) if message.role == "assistant" and message.format == FORMAT else message
+            for message in messages
+        ]
+
+    def _reply(self, message: Message) -> Message:
+        items = [_item(part) for part in message.parts if not _continues_item(part)]
+        ids = [label(item, "id") for item in items if item.get("id") is not None]
+        if not ids:
+            return message
+        if not (all(ids) and self._seen.isdisjoint(ids) and self._takes(items, ids, message)):
+            rule, why = "item_id", "left out a reply's item ids and reasoning: an id is illegal or repeated"
+        elif self._target.quirks.openai_item_ids and any(_is_stranded(*pair) for pair in pairwise(items)):
+            rule, why = "stranded_reasoning", "left out reasoning: the item after it has been replaced"
+        else:
+            self._seen.update(ids)
+            return message
+        self._report.add(rule, why, message)
+        return self._without_reasoning(message)
+
+    def _takes(self, items: list[Json], ids: list[str], message: Message) -> bool:
+        """Other hosts have ids of their own, and repeat them within a reply. "__" opens a placeholder."""
+        target, is_distinct = self._target, len(set(ids)) == len(ids)
+        if is_distinct and all(map(_has_sound_id, items)):
+            return True
+        if target.quirks.openai_item_ids:
+            return is_distinct and target.issued(message)
+        return not (target.is_another(message.origin) or any(id.startswith("__") for id in ids))
 
 
 def _is_stranded(item: Json, following: Json) -> bool:
