@@ -132,6 +132,7 @@ def test_an_async_call_stays_open_through_turns_and_a_resume(store, asked):
     with store.resume(asked.id) as session:
         assert session.status == "idle"
         session.finish_tool(session.open_calls[0], "built")
+        assert store.read(session.id).status == "running"
         history = session.history(RESPONSES)
         assert history.messages[3:] == [
             said,

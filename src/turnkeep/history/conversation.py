@@ -32,7 +32,8 @@ class Conversation:
         self.prefix = Prefix()
         self._places: dict[str, int] = {}  # for each call's key, the position of its message
         self._settled: dict[str, ToolCall] = {}  # passed over with no result
-        self._reported: set[str] = set()  # calls of which an interim result has come
+        # Open calls that the conversation has gone on beside. They bear on no later round's status.
+        self.ongoing: set[str] = set()
         self._started: dict[str, ToolCall] = {}  # calls that were running when last looked at
         self._last_sent = 0
         self.fruitless = 0  # requests since the last message that moved the conversation on
@@ -81,20 +82,22 @@ class Conversation:
         key = result.call_key
         if result.interim:
             if call := self.open_calls.get(key):
-                self._reported.add(key)
+                self.ongoing.add(key)
                 call.status = "waiting" if call.status == "pending" else call.status
         elif call := self.open_calls.pop(key, None) or self._settled.pop(key, None):
             call.was_skipped, call.status = call.status == "skipped", "finished"
             self.results[key] = result
 
-    def stays_open(self, call: ToolCall) -> bool:
+    def _stays_open(self, call: ToolCall) -> bool:
         """Whether the conversation can go on beside this call, and take its result later."""
-        return call.background or call.key in self._reported
+        return call.background or call.key in self.ongoing
 
     def _settle(self, *, all: bool = False) -> None:
         for call in list(self.open_calls.values()):
-            if all or not self.stays_open(call):
+            if all or not self._stays_open(call):
                 self._pass_over(self.open_calls.pop(call.key))
+            else:
+                self.ongoing.add(call.key)
 
     def _pass_over(self, call: ToolCall) -> None:
         if call.status in ("pending", "waiting"):
@@ -133,7 +136,7 @@ class Conversation:
             self.ending = msgspec.convert(value, Ending | None)
         if self.ending and self.ending.status == "stopped":
             for call in list(self.open_calls.values()):
-                if call.status in ("pending", "waiting") and call.key not in self._reported:
+                if call.status == "pending" or (call.status == "waiting" and call.key not in self.ongoing):
                     self._pass_over(self.open_calls.pop(call.key))
 
     def _update(self, update: CallUpdate) -> None:
@@ -194,19 +197,19 @@ class Conversation:
             return self.ending.status
         is_waiting = False
         for call in reversed(self.open_calls.values()):
-            if self._is_under_way(call):
+            if self.is_under_way(call):
                 continue
             if call.status in ("pending", "running"):
                 return "unfinished"
             # Beside an unknown call too, or asking the model about that one would void the approval.
             is_waiting = is_waiting or call.status == "waiting"
         if is_waiting or not self.owes_reply:
-            return "waiting" if self.open_calls else "idle"
+            return "waiting" if self.open_calls.keys() - self.ongoing else "idle"
         return "unfinished"
 
-    def _is_under_way(self, call: ToolCall) -> bool:
+    def is_under_way(self, call: ToolCall) -> bool:
         """Such a call is no work for the turn, and does not hold it up."""
-        return call.status != "pending" and self.stays_open(call)
+        return call.key in self.ongoing or (call.background and call.status != "pending")
 
     @property
     def needs_reply(self) -> bool:
@@ -218,7 +221,7 @@ class Conversation:
         last = self.last_spoken()
         if last is None:
             return bool(self.boundary and self.boundary.needs_reply)
-        if not all(map(self._is_under_way, self.open_calls.values())):
+        if not all(map(self.is_under_way, self.open_calls.values())):
             return True
         if last.halted == "refused":
             return False

@@ -37,6 +37,7 @@ def status_after(before: Conversation | None, entries: Sequence[Entry]) -> TurnS
             before.ending,
             before.open_calls.copy(),
         )
+        probe.ongoing = before.ongoing.copy()
         named = calls_named(entries)
         may_settle = "" in named or not all(map(_is_about_a_call, entries))
         for key in list(probe.open_calls) if may_settle else named & probe.open_calls.keys():
@@ -52,8 +53,7 @@ def _has_other_work(before: Conversation, entries: Sequence[Entry]) -> bool:
     named = calls_named(entries)
     others = (call for call in reversed(before.open_calls.values()) if call.key not in named)
     return "" not in named and any(
-        call.status == "pending" or (call.status == "running" and not before.stays_open(call))
-        for call in others
+        call.status in ("pending", "running") and not before.is_under_way(call) for call in others
     )
 
 
