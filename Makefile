@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 CLIENTS := tests/serving/clients
 
-.PHONY: install clients demo test lint torture bench pin
+.PHONY: install clients demo test lint lowest torture bench pin
 
 install: $(VENV)/.dev
 
@@ -26,6 +26,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Each command once, on the lowest versions that pyproject.toml allows.
+lowest:
+	test -x $(VENV)-lowest/bin/python || $(PYTHON) -m venv $(VENV)-lowest
+	$(PYTHON) -m tests.lowest pins > $(VENV)-lowest/pins.txt
+	$(VENV)-lowest/bin/python -m pip install --quiet --no-compile --requirement $(VENV)-lowest/pins.txt
+	$(VENV)-lowest/bin/python -m tests.lowest run
 
 torture: $(VENV)/.dev
 	TURNKEEP_TORTURE=full $(BIN)/pytest -q -s tests/torture tests/postgres/test_chaos.py $(ARGS)

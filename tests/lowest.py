@@ -34,7 +34,7 @@ pin abc
 archive abc
 delete abc
 restore abc
-redact nowhere --yes
+redact --secrets --yes
 prune --trash --yes
 backup backup.db
 copy copy.db

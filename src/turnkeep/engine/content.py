@@ -147,12 +147,24 @@ def _is_sound(item: object) -> TypeGuard[Text | File]:
 
 
 def _as_text(output: object) -> tuple[str, bool]:
+    if isinstance(output, bytes | bytearray) and len(output) > ROOM:
+        return _abridged(output[:1000]), False
     try:
         text = to_json(output)
         plain(from_json(text))  # checks the nesting
         return text, True
     except (InvalidInput, RecursionError):
         return described(output), False
+    except MemoryError:
+        return _abridged(output), False
+
+
+def _abridged(output: object) -> str:
+    import reprlib
+
+    brief = reprlib.Repr()
+    brief.maxstring, brief.maxlevel = 2**14, 3
+    return f"{brief.repr(output)}\n[Cut off: the output is past the store's limit, or the memory at hand.]"
 
 
 def described(value: object) -> str:
