@@ -1,10 +1,12 @@
 """A request that builds on the last one equals one made from nothing, whatever happened in between."""
 
+import gc
 import os
 from contextlib import suppress
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 import turnkeep
 from tests.providers.test_damaged_histories import (
@@ -23,6 +25,7 @@ from turnkeep.history.passes import Prefix
 from turnkeep.history.screening import Screening
 from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, OutcomeUnknown
 from turnkeep.model.messages import File, Text
+from turnkeep.providers import recipe, rendering, sent
 from turnkeep.providers.anthropic.rendering import AnthropicRenderer
 
 SEEDS = 150 if os.environ.get("TURNKEEP_TORTURE") == "full" else 4
@@ -56,6 +59,13 @@ def all_of(history):
     """As text, in which the order of keys counts and NaN equals itself."""
     seen = history.request, history.repairs, history.divergence, history.thinking_allowed
     return [repr(one) for one in (*seen, history.estimated_tokens, history._sent(), history._origin())]
+
+
+def summed_anew(history):
+    """With no prefix to extend, and none of the stored checksums taken over."""
+    last = history._last and replace(history._last, recipe=b"")
+    scratch = replace(history._context, prefix=None)
+    return providers.History(scratch, history._plan.format, history._options, last, history._safety)
 
 
 def spoil(value):
@@ -151,7 +161,11 @@ class Life:
 
     def finish_tools(self):
         for call in self.session.open_calls:
-            self.session.finish_tool(call, self.random.choice(["output", [File("image/png", image())]]))
+            self.session.finish_tool(call, "output")
+
+    def finish_with_images(self):
+        for call in self.session.open_calls:
+            self.session.finish_tool(call, [File("image/png", image())])
 
     def late_result(self):
         for call in self.random.sample(self.calls, min(2, len(self.calls))):
@@ -191,7 +205,8 @@ class Life:
 STEPS = {
     Life.reply: 14,
     Life.prompt: 8,
-    Life.finish_tools: 8,
+    Life.finish_tools: 6,
+    Life.finish_with_images: 3,
     Life.append_reply: 3,
     Life.append_anything: 4,
     Life.attach: 4,
@@ -212,6 +227,7 @@ STEPS = {
     Life.safer_reply: 0.5,
     Life.ask_in_another_format: 0.5,
 }
+ROUGH = (Life.attach, Life.append_anything, Life.finish_with_images)
 
 
 @pytest.mark.parametrize("format", providers.FORMATS)
@@ -220,15 +236,19 @@ def test_a_sessions_request_equals_one_made_from_nothing(tmp_path, format):
     with turnkeep.open(path, durability="process") as store, turnkeep.open(path) as other:
         for seed in range(SEEDS):
             random = Random(f"{format} {seed}")
+            # Most sessions hold no file and need few repairs, and only those have stored checksums to use.
+            steps = {step: weight for step, weight in STEPS.items() if seed % 2 or step not in ROUGH}
             life, done = Life(random, store, format), []
             follower = other.read(life.session.id)
-            for step in random.choices(list(STEPS), list(STEPS.values()), k=50):
+            for step in random.choices(list(steps), list(steps.values()), k=50):
                 done.append(step.__name__)
                 with suppress(InvalidInput, InvalidState, NotFound, OutcomeUnknown):
                     step(life)
                 if random.random() < 0.3:
                     continue
-                expected = all_of(other.read(life.session.id).history(format, **life.options))
+                fresh = other.read(life.session.id).history(format, **life.options)
+                expected = all_of(summed_anew(fresh))
+                assert all_of(fresh) == expected, (seed, done)
                 history = life.history()
                 assert all_of(history) == expected, (seed, done)
                 spoil(history.request)
@@ -278,8 +298,49 @@ def test_over_a_whole_session_each_message_is_repaired_and_rendered_once(session
             reply.write("Done.")
     session.add_user("Thanks.")
     session.history("anthropic")
-    for ids in handled:
-        assert ids == [message.id for message in session.context()]
+    screened, rendered = handled
+    assert screened == [message.id for message in session.context()]
+    assert rendered == [screened[0], *screened]  # the first request took its items with it
+
+
+@pytest.fixture
+def summed(monkeypatch):
+    items = []
+    monkeypatch.setattr(rendering, "sums_of", lambda new: items.extend(new) or sent.sums_of(new))
+    return items
+
+
+def test_a_new_store_renders_once_and_sums_only_what_is_new(session, open_store, handled, summed):
+    turn(session, "One.")
+    turn(session, "Two.")
+    session.close()
+    for seen in (*handled, summed):
+        seen.clear()
+    turn(open_store().resume("s"), "Three.")
+    assert [len(ids) for ids in handled] == [5, 5]
+    assert [item["content"][0]["text"] for item in summed] == ["answer to Two.", "Three."]
+
+
+def test_checksums_that_other_code_made_are_not_taken_over(session, open_store, monkeypatch):
+    turn(session, "One.")
+    real = AnthropicRenderer.render
+    monkeypatch.setattr(
+        AnthropicRenderer, "render", lambda *given: [{**one, "new": 1} for one in real(*given)]
+    )
+    monkeypatch.setattr(recipe, "_code", lambda: 1)
+    assert open_store().read("s").history("anthropic").divergence.index == 0
+
+
+def test_the_collector_is_left_as_it_was_found(session):
+    with pytest.raises(InvalidInput):
+        session.history("anthropic", tools=[1])
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        session.history("anthropic")
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 def test_a_request_that_was_sent_is_summed_as_it_was_rendered(session):

@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
-from msgspec import Struct
+from msgspec import MsgspecError, Struct, json
 from msgspec.structs import astuple
 
 from turnkeep.history.repairs import Report
+from turnkeep.model.limits import MAX_NESTING
 from turnkeep.model.messages import Message
 from turnkeep.model.values import printable, to_json
 
@@ -23,6 +24,15 @@ def cleaned(value: Any, report: Report, message: Message | None = None) -> Any:
     for rule in sorted(found):
         report.add(rule, _PROBLEMS[rule], message)
     return copy
+
+
+def is_strict_json(value: Any) -> bool:
+    """True only if `value` is plain and has nothing to clean. It takes a tenth of the time of cleaning."""
+    try:
+        text = json.encode(value)
+        return text.count(b"{") + text.count(b"[") < MAX_NESTING and json.decode(text) == value
+    except (MsgspecError, TypeError, ValueError, RecursionError):
+        return False
 
 
 def _copy(value: Any, found: set[str]) -> Any:

@@ -27,3 +27,5 @@ class Context(Struct):
     kind: str = "chat"
     # What earlier requests of this conversation left to build on. The messages must not change in place.
     prefix: Prefix | None = None
+    # Whether it is a writer's, whose request will most likely need its checksums.
+    may_be_sent: bool = False

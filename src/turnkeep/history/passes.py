@@ -82,6 +82,7 @@ class Prefix:
 
     def __init__(self) -> None:
         self._latest: tuple[object, dict[object, list[Kept]]] = (None, {})
+        self.sizes: Any = None  # the `tokens.Sizes` of the last window
 
     def passes(self, target: object, report: Report) -> "Passes":
         """For a request to `target`, which stands for all that every pass depends on."""
@@ -95,6 +96,7 @@ class Passes:
     """Runs the passes of one request. The lists that it takes and gives must never be changed."""
 
     def __init__(self, kept: dict[object, list[Kept]], report: Report) -> None:
+        self.is_first = not kept
         self._kept = kept
         self._report = report
 

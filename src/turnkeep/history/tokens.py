@@ -23,7 +23,22 @@ def message_tokens(message: Message, count: Counter) -> int:
     return MESSAGE_TOKENS + sum(_part_tokens(part, count) for part in message.parts)
 
 
-class Sizes(Pass[int]):
+class Sizes:
+    """Counts the tokens of a message, unless the sizes made for the request before have it."""
+
+    def __init__(self, count: Counter, before: "Sizes | None") -> None:
+        self._count = count
+        # By `id`, which stays the message's own for as long as it is held here.
+        self._known: dict[int, tuple[Message, int]] = {}
+        self._before = before._known if before and before._count == count else {}
+
+    def __call__(self, message: Message) -> int:
+        key = id(message)
+        known = self._known[key] = self._before.get(key) or (message, message_tokens(message, self._count))
+        return known[1]
+
+
+class Counting(Pass[int]):
     """The tokens of each message."""
 
     def __init__(self, count: Counter, _: Report) -> None:

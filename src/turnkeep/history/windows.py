@@ -3,12 +3,13 @@
 System messages and a summary that open the context are its preamble, and outlive any cut.
 """
 
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from turnkeep.history import notices
 from turnkeep.history.repairs import Report
-from turnkeep.history.tokens import Counter, message_tokens
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import File, Message, Text, ToolCall, ToolResult, is_cut
 
@@ -65,11 +66,13 @@ def text_only(messages: list[Message]) -> list[Message]:
     return [*kept, answer] if answer else kept
 
 
-def within_tokens(messages: list[Message], budget: int, count: Counter, report: Report) -> list[Message]:
+def within_tokens(
+    messages: list[Message], budget: int, size: Callable[[Message], int], report: Report
+) -> list[Message]:
     """The newest turns that fit; or, of a turn too long by itself, its prompt and its newest rounds."""
 
     def tokens(some: list[Message]) -> int:
-        return sum(message_tokens(message, count) for message in some)
+        return sum(map(size, some))
 
     def earliest_fit(starts: list[int], room: int) -> int | None:
         fit, end = None, len(messages)
@@ -140,6 +143,9 @@ def _as_text(message: Message, text: str) -> Message:
 def _without_cut_results(messages: list[Message]) -> list[Message]:
     """A result that came after the next prompt leaves with its call."""
     keys = {"", *(part.key for message in messages for part in message.parts if type(part) is ToolCall)}
+    results = (part for message in messages for part in message.parts if type(part) is ToolResult)
+    if keys.issuperset([result.call_key for result in results]):
+        return messages
     kept = []
     for message in messages:
         parts = [

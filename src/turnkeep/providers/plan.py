@@ -1,11 +1,11 @@
 """From a context to the neutral messages of one valid request: select, then repair."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import to_builtins
 
 from turnkeep.history import notices, windows
-from turnkeep.history.cleaning import cleaned
+from turnkeep.history.cleaning import cleaned, is_strict_json
 from turnkeep.history.context import Context
 from turnkeep.history.evictions import without_evicted
 from turnkeep.history.harness import without_harness
@@ -16,7 +16,7 @@ from turnkeep.history.roles import in_legal_order, split_system, synthetic
 from turnkeep.history.rounds import Rounds, in_call_order, join_fragments
 from turnkeep.history.safety import FAITHFUL, Safety, simplified, with_tools_as_text
 from turnkeep.history.screening import Screening, Target
-from turnkeep.history.tokens import Sizes, estimate_tokens
+from turnkeep.history.tokens import Counting, Sizes, estimate_tokens
 from turnkeep.model.entries import number_of
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message, Text
@@ -24,14 +24,23 @@ from turnkeep.model.values import plain, to_json
 from turnkeep.providers.base import Format, Setting
 from turnkeep.providers.definitions import system_blocks, system_text
 from turnkeep.providers.options import HistoryOptions, overridden
+from turnkeep.providers.recipe import Recipe
 from turnkeep.providers.rendering import Binding, Rendering
-from turnkeep.providers.sent import SentRequest, checksum, checksums
+from turnkeep.providers.sent import SentRequest, checksum, joined, sums_of
 from turnkeep.providers.shapes import Json
+
+T = TypeVar("T")
 
 _MEDIA_RULES = ("media_limit", "image_converted", "unsupported_media")
 
 
-def _joined(messages: list[Message], _: Report) -> list[Message]:
+def _copy(value: T) -> T:
+    """A deep copy of plain values, which shares the strings."""
+    copy: T = to_builtins(value, builtin_types=(bytes,))
+    return copy
+
+
+def _whole_replies(messages: list[Message], _: Report) -> list[Message]:
     return join_fragments(messages)
 
 
@@ -60,7 +69,8 @@ class Plan:
         self.quirks = overridden(quirks, options.get("quirks"))
 
         target = (format, self.model, self.scope, self.quirks)
-        self._passes = (context.prefix or Prefix()).passes(target, self.report)
+        self._prefix = context.prefix or Prefix()
+        self._passes = self._prefix.passes(target, self.report)
 
         selected = self._select(context, options, safety)
         self.messages = self._repair(selected, safety, is_empty=not context.messages)
@@ -69,9 +79,14 @@ class Plan:
         stand_ins = [] if self._tools else format.missing_tools(self.messages, self.report)
         self._stand_in_tools = format.tools(stand_ins) if stand_ins else {}
         self.system_sum, self.tools_sum = checksum(self.system), checksum(self.tools)
-        self._rendering = self._rendered(context)
+        # Pillow converts images, and its version is not among the ingredients.
+        ingredients = None if self._has_files else self._ingredients(context, options, safety)
+        self.recipe = Recipe(self.messages, ingredients)
+        self._rendering = self._rendered(context, last)
 
     def _own_copy(self, value: Any) -> Any:
+        if type(value) is list and all(map(is_strict_json, value)):
+            return _copy(value)
         return cleaned(plain(value), self.report)
 
     @staticmethod
@@ -89,7 +104,7 @@ class Plan:
             messages = without_evicted(messages, context.evictions, self.format.without_reasoning)
         if not options.get("harness"):
             messages = self._passes.each(without_harness, messages)
-        messages = self._passes.each(_joined, messages)
+        messages = self._passes.each(_whole_replies, messages)
         if safety != FAITHFUL:
             messages = self._passes.each(
                 simplified, messages, safety, self.format.without_reasoning, key=safety
@@ -102,9 +117,8 @@ class Plan:
         if options.get("text_only"):
             messages = windows.text_only(messages)
         if budget := options.get("context_tokens"):
-            messages = windows.within_tokens(
-                messages, budget - self._fixed_tokens(), self._count, self.report
-            )
+            self._prefix.sizes = size = Sizes(self._count, self._prefix.sizes)
+            messages = windows.within_tokens(messages, budget - self._fixed_tokens(), size, self.report)
         if messages is not whole and messages != whole:
             self.window = [len(whole) - len(messages), messages[-1].id if messages else ""]
         return messages
@@ -120,7 +134,7 @@ class Plan:
         report.repairs += rounds.unanswered()
         if quirks.results_in_call_order:
             messages = passes.each(in_call_order, messages)
-        self._has_reasoning = screening.has_reasoning
+        self._has_reasoning, self._has_files = screening.has_reasoning, screening.has_files
         if safety[2]:
             messages = with_tools_as_text(messages, safety, report)
         if screening.has_files:
@@ -162,17 +176,29 @@ class Plan:
         self._system = system_blocks(texts[0] if len(texts) == 1 and not given else [*given, *texts])
         return messages
 
-    def _rendered(self, context: Context) -> Rendering:
+    def _ingredients(self, context: Context, options: HistoryOptions, safety: Safety) -> list[Any]:
+        switches = sorted(name for name, value in options.items() if value is True)
+        target = [type(self.format).__name__, self.format.name, self.model, self.scope, self.quirks]
+        given = [self.system_sum, self.tools_sum, switches, safety, self.window]
+        return [target, given, context.revision, context.acts, self.report.repairs]
+
+    def _rendered(self, context: Context, last: SentRequest | None) -> Rendering:
+        def known_sums() -> list[int]:
+            return self.recipe.known_sums(last)[len(self.system.get(self.format.messages_key, [])) :]
+
         binding = None
         if self._has_reasoning and self.quirks.reasoning_bound_to_prefix:
             binding = Binding.of(context, self.system_sum + self.tools_sum, is_windowed=bool(self.window))
-        _, rendering = self._passes.run(
-            Rendering, self.messages, self.format, self.quirks, binding, key=binding
+        self.messages, rendering = self._passes.run(
+            Rendering,
+            self.messages,
+            self.format,
+            self.quirks,
+            binding,
+            known_sums,
+            context.may_be_sent,
+            key=binding,
         )
-        if rendering.stale:
-            self.messages = self.messages[:]
-            for index, message in rendering.stale.items():
-                self.messages[index] = message
         return rendering
 
     def render(self) -> Json:
@@ -182,14 +208,15 @@ class Plan:
         for fields in (self.system, self.tools, self._stand_in_tools, self._carried):
             for key, value in fields.items():
                 request[key] = {**request[key], **value} if key in request else value
-        request[format.messages_key] = request.pop(format.messages_key, []) + self._rendering.items
-        copy: Json = to_builtins(request, builtin_types=(bytes,))  # a deep copy that shares the strings
-        self._rendering.renderer.fork(self.report).finish(copy)
-        return copy
+        request, rendering = _copy(request), self._rendering
+        items = rendering.give_away() if self._passes.is_first else _copy(rendering.items())
+        request[format.messages_key] = request.pop(format.messages_key, []) + items
+        rendering.finish(request, self.report)
+        return request
 
     def checksums(self) -> bytes:
         """One for each message, as it was before the caller could change it."""
-        return checksums(self.system.get(self.format.messages_key, [])) + self._rendering.sums()
+        return joined(sums_of(self.system.get(self.format.messages_key, [])) + self._rendering.sums())
 
     def _fixed_tokens(self) -> int:
         system = self._count(system_text(self._system)) if self._system else 0
@@ -197,7 +224,7 @@ class Plan:
 
     def tokens(self) -> int:
         sizes: list[int]
-        sizes, _ = self._passes.run(Sizes, self.messages, self._count, key=self._count)
+        sizes, _ = self._passes.run(Counting, self.messages, self._count, key=self._count)
         return self._fixed_tokens() + sum(sizes)
 
     def media_repairs(self) -> list[str]:

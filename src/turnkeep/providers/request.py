@@ -11,6 +11,7 @@ from turnkeep.history.safety import FAITHFUL, Safety
 from turnkeep.model.errors import InvalidState, TurnkeepError
 from turnkeep.model.messages import Message, Origin, Reasoning, ToolResult
 from turnkeep.providers.base import Format
+from turnkeep.providers.collector import uncollected
 from turnkeep.providers.options import HistoryOptions, check_options
 from turnkeep.providers.plan import Plan
 from turnkeep.providers.registry import format_named
@@ -42,10 +43,16 @@ class History:
         self._options = options
         self._last = last
         self._safety = safety
-        self._plan = Plan(self._context, format, options, last, safety)
+
+        def made() -> tuple[Plan, dict[str, Any]]:
+            plan = Plan(self._context, format, options, last, safety)
+            return plan, plan.render()
+
+        # The caller's own counter may ask a server.
+        self._plan, request = made() if options.get("count_tokens") else uncollected(made)
+        self.request: dict[str, Any] = request
         self._digest: SentRequest | None = None
         self.format: str = format.title
-        self.request: dict[str, Any] = self._plan.render()
         self.messages: list[dict[str, Any]] = self.request[format.messages_key]
         self.repairs: list[Repair] = self._plan.report.repairs
 
@@ -130,6 +137,8 @@ class History:
             window=checksum(plan.window) if plan.window else b"",
             media=checksum(plan.media_repairs()),
             live_from=plan.live_from,
+            rendered=len(plan.messages),
+            recipe=plan.recipe.of_first(len(plan.messages)),
             rules=RULES,
         )
         return self._digest

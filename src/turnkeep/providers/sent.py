@@ -1,6 +1,6 @@
 """A digest of a request: enough to tell whether a later one extends it, and if not, why."""
 
-from struct import pack
+from struct import pack, unpack
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
@@ -24,9 +24,17 @@ def checksum(value: Any) -> bytes:
     return crc32(_encode(value)).to_bytes(SUM_BYTES)
 
 
-def checksums(values: list[Any]) -> bytes:
-    """The `checksum` of each, one after another."""
-    return pack(f">{len(values)}I", *map(crc32, map(_encode, values)))
+def sums_of(values: list[Any]) -> list[int]:
+    return list(map(crc32, map(_encode, values)))
+
+
+def joined(sums: list[int]) -> bytes:
+    """As the `checksum` of each value, one after another."""
+    return pack(f">{len(sums)}I", *sums)
+
+
+def parted(sums: bytes) -> list[int]:
+    return list(unpack(f">{len(sums) // SUM_BYTES}I", sums))
 
 
 def fingerprinter(sums: bytes) -> "blake2b":
@@ -52,6 +60,8 @@ class SentRequest(Struct, array_like=True, frozen=True):
     window: bytes = b""  # empty if nothing was cut
     media: bytes = b""  # of the repairs made for media limits
     live_from: int = 0
+    rendered: int = 0  # how many repaired messages it was made of
+    recipe: bytes = b""
     rules: int = 0
 
     def inherited(self, base: int) -> "SentRequest":

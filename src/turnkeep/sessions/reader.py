@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from turnkeep import providers
 from turnkeep.engine import calls, paging
 from turnkeep.engine.view import View
+from turnkeep.engine.writer import Writer
 from turnkeep.files.handles import FileHistory
 from turnkeep.model.errors import StorageError
 from turnkeep.model.info import SessionInfo
@@ -53,7 +54,9 @@ class SessionReader:
         with view.lock:
             try:
                 view.refresh()  # even under a lease, another process may have redacted it
-                return providers.build_history(view.context(), format, last_sent=view.last_sent, **options)
+                context = view.context()
+                context.may_be_sent = isinstance(view, Writer)
+                return providers.build_history(context, format, last_sent=view.last_sent, **options)
             except StorageError as error:
                 if not getattr(options.get("restore"), "fail_soft", False):
                     raise
