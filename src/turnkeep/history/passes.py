@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from turnkeep.history.repairs import Repair, Report
-from turnkeep.model.messages import Message, ToolCall
+from turnkeep.model.messages import Message, Part, ToolCall
 
 T = TypeVar("T")
 P = TypeVar("P", bound="Forkable")
@@ -116,6 +116,10 @@ class Passes:
         """`step(messages, *arguments, report)`, for a step that remembers nothing from round to round."""
         return self._extended(step, lambda report: _Each(step, arguments, report), messages, key).out
 
+    def holding(self, kind: type[Part], messages: list[Message]) -> list[int]:
+        """The positions of the messages with such a part, for a rule that looks at all of those each time."""
+        return self._extended(kind, lambda _: _Holding(kind), messages, None).out
+
     def _extended(
         self, name: object, start: Callable[[Report], Any], messages: list[Message], key: object
     ) -> Kept:
@@ -141,6 +145,16 @@ class Passes:
         self._kept[name] = [now, *others]
         self._report.repairs += now.repairs
         return now
+
+
+class _Holding(Pass[int]):
+    def __init__(self, kind: type[Part]) -> None:
+        self._kind, self._count = kind, 0
+
+    def run(self, messages: list[Message]) -> list[int]:
+        kind, first = self._kind, self._count
+        self._count += len(messages)
+        return [at for at, message in enumerate(messages, first) if kind in map(type, message.parts)]
 
 
 class _Each(Pass[Message]):

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import msgspec
@@ -209,8 +210,12 @@ class Format(ABC):
         self.title = dialect or name  # what the caller calls it
         self.own_quirks = own_quirks or {}
         self.formats = frozenset({name, *self.also_reads})
+        self._quirks_of = lru_cache(maxsize=64)(self._matched_quirks)
 
     def quirks(self, model: str) -> Quirks:
+        return self._quirks_of(model)
+
+    def _matched_quirks(self, model: str) -> Quirks:
         quirks = self.default_quirks
         for pattern, changes in self.model_quirks:
             if re.search(pattern, model, re.IGNORECASE):
@@ -245,7 +250,7 @@ class Format(ABC):
     def tools(self, tools: list[Json]) -> Json:
         """The request's fields for these tools."""
 
-    def missing_tools(self, messages: list[Message], report: Report) -> list[Json]:
+    def missing_tools(self, messages: list[Message], passes: Passes, report: Report) -> list[Json]:
         """Definitions for a request that has none, if the provider cannot do without."""
         return []
 

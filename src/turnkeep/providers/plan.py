@@ -76,7 +76,7 @@ class Plan:
         self.messages = self._repair(selected, safety, is_empty=not context.messages)
         self.system = format.system(self._system) if self._system else {}
         self.tools = format.tools(self._tools) if self._tools else {}
-        stand_ins = [] if self._tools else format.missing_tools(self.messages, self.report)
+        stand_ins = [] if self._tools else format.missing_tools(self.messages, self._passes, self.report)
         self._stand_in_tools = format.tools(stand_ins) if stand_ins else {}
         self.system_sum, self.tools_sum = checksum(self.system), checksum(self.tools)
         # Pillow converts images, and its version is not among the ingredients.

@@ -86,7 +86,7 @@ class Anthropic(Format):
         tools, passes = setting.tools, setting.passes
         messages = passes.each(server_tools.without_declined, messages)
         messages, _ = passes.run(DeclaredTools, messages, tools, key=tools)
-        return server_tools.paired(messages, tools, setting.report)
+        return server_tools.paired(messages, setting)
 
     def objection_to_ending(self, last: Message, quirks: Quirks) -> str | None:
         if last.paused and not is_cut(last) and last.format == self.name:

@@ -6,22 +6,30 @@ from msgspec.structs import replace
 
 from turnkeep.history.repairs import Report
 from turnkeep.model.messages import Message, Opaque, Part, Reasoning, Text
-from turnkeep.providers.base import opaque_type
-from turnkeep.providers.shapes import Json, label
+from turnkeep.providers.base import Setting, opaque_type
+from turnkeep.providers.shapes import label
 
 CALL_TYPES = ("server_tool_use", "mcp_tool_use")
 
 
-def paired(messages: list[Message], tools: list[Json], report: Report) -> list[Message]:
+def paired(messages: list[Message], setting: Setting) -> list[Message]:
     """Turn a block into text where its partner is missing. Text keeps thinking blocks apart, too."""
-    has_advisor = any(label(tool, "type").startswith("advisor") for tool in tools)
+    has_advisor = any(label(tool, "type").startswith("advisor") for tool in setting.tools)
     open_calls: dict[str, tuple[int, int]] = {}
     invalid: set[tuple[int, int]] = set()
-    for index, message in enumerate(messages):
-        if message.role == "user":  # a call may stay open only while nothing but results follows
+
+    def pass_over(between: list[Message]) -> None:
+        """A call may stay open only while nothing but results follows."""
+        if any(message.role == "user" for message in between):
             invalid.update(open_calls.values())
             open_calls.clear()
-        for position, part in enumerate(message.parts):
+
+    after = 0
+    for index in setting.passes.holding(Opaque, messages):
+        if open_calls:
+            pass_over(messages[after : index + 1])
+        after = index + 1
+        for position, part in enumerate(messages[index].parts):
             if not isinstance(part, Opaque):
                 continue
             kind = opaque_type(part)
@@ -33,6 +41,8 @@ def paired(messages: list[Message], tools: list[Json], report: Report) -> list[M
                     open_calls[id] = (index, position)
             elif kind.endswith("_tool_result") and not open_calls.pop(label(part.data, "tool_use_id"), None):
                 invalid.add((index, position))
+    if open_calls:
+        pass_over(messages[after:])
     messages = messages[:]
     for index, position in sorted(invalid):
         message = messages[index]
@@ -40,7 +50,7 @@ def paired(messages: list[Message], tools: list[Json], report: Report) -> list[M
         kind = opaque_type(parts[position])
         parts[position] = Text(getattr(parts[position], "text", "") or f"[{kind}]")
         messages[index] = replace(message, parts=parts)
-        report.add(
+        setting.report.add(
             "server_tool", f"turned a {kind} block into text: it lacks its partner or its tool", message
         )
     return messages

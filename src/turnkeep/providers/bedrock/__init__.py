@@ -1,6 +1,7 @@
 """Amazon Bedrock Converse."""
 
 from turnkeep.history import notices
+from turnkeep.history.passes import Pass, Passes
 from turnkeep.history.quirks import WEB_IMAGES, Quirks
 from turnkeep.history.repairs import Report
 from turnkeep.model.messages import Message
@@ -14,6 +15,15 @@ from turnkeep.providers.shapes import Json
 
 _MEDIA = (*WEB_IMAGES, *parsing.DOCUMENT_TYPES.values())
 _OTHER_FAMILIES = r"llama|mistral|writer|cohere|deepseek|qwen|ai21|openai|moonshot|minimax|nvidia|google"
+
+
+class _Called(Pass[Message]):
+    def __init__(self, _: Report) -> None:
+        self.names: dict[str, None] = {}  # in the order of their first calls
+
+    def run(self, messages: list[Message]) -> list[Message]:
+        self.names |= dict.fromkeys(call.name for message in messages for call in message.tool_calls)
+        return []
 
 
 class Bedrock(Format):
@@ -93,8 +103,8 @@ class Bedrock(Format):
             return setting.passes.each(s3_files.for_claude, messages)
         return messages
 
-    def missing_tools(self, messages: list[Message], report: Report) -> list[Json]:
-        names = dict.fromkeys(call.name for message in messages for call in message.tool_calls)
+    def missing_tools(self, messages: list[Message], passes: Passes, report: Report) -> list[Json]:
+        names = passes.run(_Called, messages)[1].names
         if names:
             report.add("tools_required", "declared the tools that the history uses, since none were given")
         return [{"name": name, "description": notices.PAST_TOOL} for name in names]

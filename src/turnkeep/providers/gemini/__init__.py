@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnkeep.history.quirks import Quirks
+from turnkeep.history.repairs import Report
 from turnkeep.history.rounds import CONTINUATION, continuation_token
 from turnkeep.history.screening import Target
 from turnkeep.model.entries import number_of
@@ -93,17 +94,18 @@ class Gemini(Format):
         """Only the current turn needs signatures, but a stand-in that was sent must stay."""
         if not setting.target.quirks.signed_calls:
             return messages
-        return [
-            _signed(message, setting) if number_of(message.id) >= setting.live_from else message
-            for message in messages
-        ]
+        return setting.passes.each(_with_signatures, messages, setting.live_from, key=setting.live_from)
 
 
-def _signed(message: Message, setting: Setting) -> Message:
+def _with_signatures(messages: list[Message], live_from: int, report: Report) -> list[Message]:
+    return [_signed(one, report) if number_of(one.id) >= live_from else one for one in messages]
+
+
+def _signed(message: Message, report: Report) -> Message:
     parts = message.parts
     first = next((index for index, part in enumerate(parts) if isinstance(part, ToolCall)), None)
     if first is None or (first and parsing.signs_next(parts[first - 1])):
         return message
-    setting.report.add("missing_signature", "gave an unsigned tool call the stand-in signature", message)
+    report.add("missing_signature", "gave an unsigned tool call the stand-in signature", message)
     stand_in = Reasoning("", SKIP_SIGNATURE, wire=parsing.SIGNS_NEXT)
     return replace(message, parts=[*parts[:first], stand_in, *parts[first:]])
