@@ -9,8 +9,11 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
+import turnkeep
+from tests.conftest import skip_or_fail
 from tests.support.chat_service import FIRST_HALF, SECOND_HALF, scripted_turn
 from tests.support.event_loop import eventually, on_a_loop
+from tests.support.postgres import Cluster, find_program
 from tests.support.turns import ask_for_tools, texts
 from tests.support.waiting import wait_until
 from turnkeep import aio
@@ -387,3 +390,25 @@ def test_a_stream_whose_answer_changes_ends_and_says_so(store, session, change):
     stream += "".join(map(encoder.encode, store.follow("s", after=followed[-1].cursor, timeout=0)))
     kinds = [event["type"] for event in events(stream)]
     assert kinds[-1] == {"rewind": "abort", "redact": "error"}[change] and "text-end" in kinds
+
+
+@on_sqlite
+@on_a_loop
+async def test_a_stream_outlasts_a_restart_of_the_database(serve, tmp_path):
+    if not find_program("initdb"):
+        skip_or_fail("PostgreSQL is not installed")
+    with Cluster() as cluster, turnkeep.open(cluster.url, timeout=0.3, lease_seconds=1) as store:
+        async with serve(store=store) as client:
+            stream, acme = (
+                asyncio.create_task(client.post("/chat", json=chat(user("talk")))),
+                store.namespace("acme"),
+            )
+            await eventually(lambda: acme.sessions() and texts(acme.read("s")) == ["talk", FIRST_HALF])
+            await asyncio.sleep(0.1)
+            cluster.stop("immediate")
+            await asyncio.sleep(1)
+            cluster.start()
+            (tmp_path / "s.go").touch()
+            response = await stream
+        assert said(response) == "".join(texts(acme.read("s"))[1:]) == FIRST_HALF + SECOND_HALF
+        assert events(response)[-1]["type"] == "finish"

@@ -213,13 +213,22 @@ async def does_nothing(session):
     pass
 
 
+async def meets_anothers_stop(session):
+    raise turnkeep.Stopped("a subagent was stopped")
+
+
 async def cancels_itself(session):
     raise asyncio.CancelledError
 
 
 @pytest.mark.parametrize(
     ("broken", "reason"),
-    [(does_nothing, "returned with work left"), (cancels_itself, "cancelled"), (print, "TypeError")],
+    [
+        (does_nothing, "returned with work left"),
+        (cancels_itself, "cancelled"),
+        (print, "TypeError"),
+        (meets_anothers_stop, "subagent"),
+    ],
 )
 @on_a_loop
 async def test_a_turn_that_gets_nowhere_fails(store, new_worker, broken, reason):
@@ -390,3 +399,32 @@ async def test_a_bad_submission_stores_nothing(store, new_worker):
     store.delete("s")
     with pytest.raises(turnkeep.SessionNotFound):
         await worker.submit("s", "hello")
+
+
+@on_a_loop
+async def test_a_tenant_whose_key_is_missing_is_left_to_another_worker(target, caplog):
+    keys = {"acme": b"a" * 32, "globex": b"g" * 32}
+    async with (
+        aio.open(target, key=keys.get) as whole,
+        aio.open(target, key=lambda tenant: keys["acme"]) as partial,
+    ):
+        for tenant in keys:
+            await aio.Worker(whole, echo).submit("s", "hello", namespace=tenant)
+        async with aio.Worker(partial, echo, max_tries=1):
+            await shows(whole.sync.namespace("acme"), "hello", "ok")
+            await eventually(lambda: "globex" in caplog.text)
+        async with aio.Worker(whole, echo, max_tries=1):
+            await shows(whole.sync.namespace("globex"), "hello", "ok")
+    assert len(caplog.records) == 1
+
+
+@on_a_loop
+async def test_a_damaged_input_does_not_keep_the_worker_spinning(store, new_worker):
+    worker, resumed = new_worker(), []
+    worker.store.on_resume(resumed.append)
+    await worker.submit("s", "hello")
+    store._db.write("test", lambda tx: tx.run("UPDATE records SET data = ? WHERE kind = 'input'", b"broken"))
+    async with worker:
+        await eventually(lambda: resumed)
+        await asyncio.sleep(0.3)
+    assert len(resumed) <= 2

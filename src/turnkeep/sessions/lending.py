@@ -18,7 +18,7 @@ def borrow(scope: Scope, id: str) -> Session | None:
     session = _lent.get()
     if session is None or session.id != id or not session._writer.holds_lease:
         return None
-    if session._writer.db is not scope.db or session._writer.scope.namespace != scope.namespace:
+    if session._writer.scope.db is not scope.db or session._writer.scope.namespace != scope.namespace:
         return None
     borrowed = copy.copy(session)
     borrowed._lent, borrowed._resumed = True, False

@@ -25,7 +25,7 @@ log = logging.getLogger("turnkeep")
 
 Turn = Callable[[Session], Awaitable[object]]
 
-_LONGEST_PAUSE = 30
+_LONGEST_PAUSE, _PAUSE_AFTER_NO_WORK = 30, 1
 _SECONDS_TO_HEED_A_CANCEL = 2
 # The database's trouble says nothing about the turn, so it costs no try.
 _PASSING = frozenset({"connection_failed", "commit_unknown", "lock_timeout", "rolled_back"})
@@ -71,7 +71,7 @@ class Attempt:
     def __init__(self, store: Store, ready: Ready, policy: Policy) -> None:
         self.ready, self._store, self._policy = ready, store, policy
         self._db = store.sync._db
-        self.was_claimed = False
+        self.was_claimed = self.lacks_key = self._found_no_work = False
         self.token = 0  # of its lease, from when the turn has begun
         self._decided: set[str] = set()
         self._session: _TurnSession | None = None
@@ -99,7 +99,8 @@ class Attempt:
         except LeaseLost:
             log.warning("%s was taken over by another writer", self._name)
         except Exception as error:
-            log.error("%s is left for another try: %s", self._name, error, exc_info=not _is_passing(error))
+            is_foreseen = isinstance(error, StorageError)
+            log.error("%s is left for another try: %s", self._name, error, exc_info=not is_foreseen)
 
     async def _run_claimed(self, claim: Claim) -> None:
         is_spent = claim.tries > self._policy.max_tries
@@ -112,10 +113,10 @@ class Attempt:
             await off_loop(lambda: self._db.write("dispatch", self._withdraw, durable=False))
             return
         except Exception as error:
-            tries = claim.tries - _is_passing(error)
-            note = functools.partial(
-                dispatch.set_tries, log=self.ready.log, tries=tries, pause=self._pause(tries)
-            )
+            self.lacks_key = isinstance(error, StorageError) and error.code == "wrong_key"
+            tries = claim.tries - (self.lacks_key or _is_passing(error))
+            pause = 0 if self.lacks_key else self._pause(tries)  # another worker may have the key
+            note = functools.partial(dispatch.set_tries, log=self.ready.log, tries=tries, pause=pause)
             await off_loop(lambda: self._db.write("dispatch", note, durable=False))
             raise
         async with session:
@@ -145,7 +146,8 @@ class Attempt:
 
     async def _run_turn(self, session: _TurnSession) -> BaseException | None:
         """Returns what went wrong, should the turn prove to be unfinished."""
-        if session.status != "running" or self._called_off.done():
+        self._found_no_work = session.status != "running"
+        if self._found_no_work or self._called_off.done():
             return None
 
         async def turn() -> None:
@@ -162,22 +164,23 @@ class Attempt:
             log.warning("the turn of %s ignores its cancellation; its session is closed", self._name)
             return None
         error = RuntimeError("the turn was cancelled from within") if task.cancelled() else task.exception()
-        if was_cut or isinstance(error, Stopped):
+        if was_cut:
             return None
         return error or ReturnedEarly("the turn function returned with work left; loop on session.status")
 
     def _conclude(self, session: synchronous.Session, tries: int, error: BaseException | None) -> None:
-        if isinstance(error, LeaseLost):
-            raise error
         session._writer.refresh()
+        session._writer.check_lease()
         is_unfinished = session.status == "running"
         if not session._writer.state.status:
             session._writer.settle()  # stores it, or the session would be found again and again
         # A decision that comes just as the turn returns is new work, and no fault of the turn's.
-        if isinstance(error, ReturnedEarly) and (not is_unfinished or _decided(session) - self._decided):
+        if isinstance(error, ReturnedEarly) and _decided(session) - self._decided:
             error = None
-        if error is None:
-            return self._set_tries(session, tries - 1 if is_unfinished else 0)
+        if error is None or (isinstance(error, ReturnedEarly | Stopped) and not is_unfinished):
+            # A damaged input looks like work for ever, and must not keep the worker spinning.
+            pause = _PAUSE_AFTER_NO_WORK if self._found_no_work else 0
+            return self._set_tries(session, tries - 1 if is_unfinished else 0, pause)
         if _is_passing(error):
             log.warning("the turn of %s met trouble with the database: %s", self._name, error)
             return self._set_tries(session, tries - 1, self._pause(1))
@@ -191,10 +194,8 @@ class Attempt:
         return self._set_tries(session, 0)
 
     def _give_up(self, session: synchronous.Session, claim: Claim) -> None:
-        if (
-            not queueing.begin_next_turn(self._store.sync, session, claim.urgent)
-            and session.status == "running"
-        ):
+        has_moved_on = queueing.begin_next_turn(self._store.sync, session, claim.urgent)
+        if not has_moved_on and session.status == "running":
             reason = (
                 f"the turn was begun {claim.tries - 1} times and never ended; it may be killing its worker"
             )

@@ -23,6 +23,7 @@ log = logging.getLogger("turnkeep")
 
 _POLL_SECONDS = 0.1
 _SWEEP_SECONDS = 0.25
+_SECONDS_WITHOUT_A_KEY = 10
 
 
 class Worker:
@@ -69,6 +70,7 @@ class Worker:
         self._poller: asyncio.Task[None] | None = None
         self._woken = asyncio.Event()
         self._next_sweep = self._next_watch = 0.0
+        self._passed_over: dict[str, float] = {}  # the tenants whose key it lacks, and until when
 
     @property
     def store(self) -> Store:
@@ -176,6 +178,8 @@ class Worker:
         called_off, ready = await off_loop(look)
         for number in called_off:
             watched[number].call_off()
+        self._passed_over = {tenant: until for tenant, until in self._passed_over.items() if until > now}
+        ready = [one for one in ready if one.namespace not in self._passed_over]
         running = [attempt.ready for attempt in self._attempts.values()]
         for one in self._chooser.choose(ready, running, self._concurrency - len(running)):
             attempt = Attempt(self._store.namespace(one.namespace), one, self._policy)
@@ -184,7 +188,10 @@ class Worker:
             task.add_done_callback(self._on_end)
 
     def _on_end(self, task: asyncio.Task[None]) -> None:
-        if self._attempts.pop(task).was_claimed:
+        attempt = self._attempts.pop(task)
+        if attempt.lacks_key:
+            self._passed_over[attempt.ready.namespace] = time.monotonic() + _SECONDS_WITHOUT_A_KEY
+        if attempt.was_claimed:
             self._woken.set()
 
     def __repr__(self) -> str:

@@ -36,17 +36,19 @@ class AiSdkEncoder(Encoder):
         send_errors: bool = False,
     ) -> None:
         super().__init__(prompt, send_reasoning, send_errors)
-        self._client_parts: list[Mapping[str, Any]] = continuing["parts"] if continuing else []
+        # The calls that the client has, and whether it was asked to approve each.
+        self._known = {
+            part["toolCallId"]: bool(part.get("approval"))
+            for part in (continuing["parts"] if continuing else ())
+            if isinstance(part.get("toolCallId"), str)
+        }
         self._open_part: tuple[Kind, str] | None = None
         self._parts_in_step = 0
         self._step_id = ""
 
     def _begin(self, turn: Turn) -> None:
         self._send("start", messageId=turn.id)
-        known = [part.get("toolCallId") for part in self._client_parts]
-        counts = (
-            count for count, step in enumerate(turn.steps, 1) if any(key in known for key in step.calls)
-        )
+        counts = (count for count, step in enumerate(turn.steps, 1) if self._known.keys() & step.calls)
         # Their calls' states are sent again, since the client's copy may show a decision that did not count.
         for step in turn.steps[: max(counts, default=0)]:
             self._count_as_sent(step)
@@ -89,9 +91,7 @@ class AiSdkEncoder(Encoder):
             )
 
     def _send_call_state(self, key: str, state: CallState, before: str) -> None:
-        was_asked = before == "held" or any(
-            part.get("toolCallId") == key and part.get("approval") for part in self._client_parts
-        )
+        was_asked = before == "held" or self._known.get(key)
         if state.name == "held" or (state.name == "denied" and not was_asked):
             self._send("tool-approval-request", toolCallId=key, approvalId=key)
         if state.name in ("succeeded", "failed", "denied"):

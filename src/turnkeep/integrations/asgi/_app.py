@@ -167,7 +167,6 @@ class _Routes:
         return _Stream(self._chunks(chat, encoder), headers=encoder.headers)
 
     async def _chunks(self, chat: Chat, encoder: Encoder) -> AsyncIterator[str]:
-        """A failure of the database cuts the stream, which a client then resumes."""
         cursor, spoke_at = None, time.monotonic()
         while not encoder.done:
             events = chat.store.follow(chat.id, after=cursor, timeout=self.keep_alive / 2)
@@ -185,6 +184,11 @@ class _Routes:
                 is_gone = not encoder.started and await chat.is_awaited_in_vain()
             except SessionNotFound:
                 is_gone = True
+            except StorageError as error:
+                if error.code not in ("connection_failed", "lock_timeout"):
+                    raise
+                is_gone = False  # the stream outlasts a restart of the database, as its turn does
+                await asyncio.sleep(min(0.5, self.keep_alive))
             yield encoder.close() if is_gone else _KEEP_ALIVE
             spoke_at = time.monotonic()
 

@@ -57,6 +57,7 @@ class Chat:
     async def _decide(self, decisions: list[Decision], by: str | None, *, strict: bool) -> None:
         if not decisions:
             return
+        decisions = list({decision.key: decision for decision in decisions}.values())
         try:
             async with self.store.read(self.id) as reader:
                 for decision in decisions:  # all or none

@@ -91,10 +91,10 @@ class Encoder(ABC):
             self._begin(turn)
         self._turn, self._has_only_grown = turn, True
         ids, count = [step.id for step in turn.steps], len(self._finished_steps)
-        if ids[:count] != self._finished_steps or (self._open_step and len(ids) == count):
+        outcome = self._turns.outcome(turn)
+        if ids[:count] != self._finished_steps or (outcome and self._open_step and len(ids) == count):
             self._finish("failed", CHANGED)
             return
-        outcome = self._turns.outcome(turn)
         self._send_steps(turn, outcome)
         if outcome and not self._done:
             self._finish(outcome, self._turns.failure)
@@ -117,7 +117,10 @@ class Encoder(ABC):
                 self._begin_step(step)
             unsent = step.pieces[self._taken :] if step is self._open_step else _after(self._sent, step)
             if unsent is None:
-                self._finish("failed", CHANGED)
+                # A server that crashed may have lost the last deltas, which their writer then stores again.
+                sent = Step(step.id, self._sent).text("text")
+                if step.is_stored or outcome or not sent.startswith(step.text("text")):
+                    self._finish("failed", CHANGED)
                 return
             for piece in unsent:
                 self._send_piece(piece)
