@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from turnkeep.history.notices import missing_result as missing_result
     from turnkeep.interchange.exporting import export_session as export_session
     from turnkeep.interchange.importing import import_sessions as import_sessions
+    from turnkeep.interchange.plugins import ImportedSession as ImportedSession
     from turnkeep.interchange.report import ImportReport as ImportReport
     from turnkeep.model.entries import Damage as Damage
     from turnkeep.model.errors import (
@@ -99,6 +100,7 @@ _NAMES_BY_MODULE = {
     "history.notices": ["missing_result"],
     "interchange.exporting": ["export_session"],
     "interchange.importing": ["import_sessions"],
+    "interchange.plugins": ["ImportedSession"],
     "interchange.report": ["ImportReport"],
     "model.entries": ["Damage"],
     "model.errors": [

@@ -22,6 +22,7 @@ COMMANDS = {
     "approve": "deciding:approve",
     "deny": "deciding:deny",
     "stop": "deciding:stop",
+    "mcp": "searching:mcp",
     "import": "importing:import_",
     "export": "exporting:export",
     "resume": "exporting:resume",

@@ -17,7 +17,7 @@ from turnkeep.interchange.exporting import export_session
 from turnkeep.interchange.handoff.agents import prepare, write_new
 from turnkeep.interchange.handoff.handover import Handover
 from turnkeep.interchange.own_files import OwnFiles
-from turnkeep.interchange.registry import AGENTS, EXPORT_FORMATS
+from turnkeep.interchange.registry import AGENTS, export_formats
 
 _BY_SUFFIX = {".md": "markdown", ".html": "html", ".htm": "html"}
 
@@ -25,7 +25,7 @@ _BY_SUFFIX = {".md": "markdown", ".html": "html", ".htm": "html"}
 @click.command()
 @click.argument("id")
 @click.option(
-    "--format", "-f", type=click.Choice(EXPORT_FORMATS), help="Default: by FILE's extension, or else json."
+    "--format", "-f", type=click.Choice(export_formats()), help="Default: by FILE's extension, or else json."
 )
 @click.option(
     "--output", "-o", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Default: stdout."

@@ -32,9 +32,9 @@ _PROBLEMS_SHOWN, _SKIPS_SHOWN = 10, 40
 def import_(paths: tuple[str, ...], yes: bool, watch: bool, as_json: bool) -> int:
     """Import other tools' sessions from files or folders. Formats are detected by content.
 
-    Reads Claude Code, Codex, opencode, Gemini CLI, pi, Qwen Code, Copilot CLI, Zed, ZCode, CowAgent, ATIF,
-    the OpenAI Agents SDK, plain chat JSON and turnkeep's own export. Sources are never changed, and importing
-    again adds only what is new. With no PATH, it shows what it would take from the installed tools.
+    Reads the sessions of Claude Code, Codex, opencode, Gemini CLI, pi and other agents, the account exports
+    of ChatGPT and Claude, plain chat JSON and more. Sources are never changed, and importing again adds
+    only what is new. With no PATH, it shows what it would take from the installed tools.
 
     \b
     Examples:

@@ -1,15 +1,17 @@
-"""`turnkeep search`."""
+"""`turnkeep search`, and `turnkeep mcp`, which lets agents search."""
 
 import re
 import sys
+from functools import partial
 from typing import Any
 
 import click
 
+import turnkeep
 from turnkeep import SearchHit, StorageError, Store
 from turnkeep.cli.output import harmless, local_time, one_line, print_json
 from turnkeep.cli.quantities import MOMENT
-from turnkeep.cli.stores import open_for_reading, open_store, session_id
+from turnkeep.cli.stores import namespace, open_for_reading, open_store, session_id, target
 from turnkeep.inspection import StoreFacts
 
 # Fewer entries than this are read in a blink, and the store is left untouched.
@@ -66,6 +68,23 @@ def search(query: tuple[str, ...], session: str | None, count: bool, as_json: bo
         click.echo("\n".join(map(_described, hits)), nl=False)
     else:
         click.echo("Nothing found. Every word must occur; end one with * to match its start.", err=True)
+
+
+@click.command()
+def mcp() -> None:
+    """Let any agent search and read past sessions: a read-only MCP server on stdio, for one namespace.
+
+    \b
+    Examples:
+      claude mcp add turnkeep -- turnkeep mcp
+      turnkeep --namespace acme mcp
+    """
+    try:
+        from turnkeep.agent.mcp_server import build_server
+    except ImportError as error:
+        raise click.ClickException(f"this needs `pip install 'turnkeep[mcp]'` ({error})") from error
+    open_for_reading().close()  # what is wrong with the store is said now, and not to a model
+    build_server(partial(turnkeep.open, target(), namespace=namespace(), read_only=True)).run()
 
 
 def _with_index(store: Store) -> Store:

@@ -17,6 +17,7 @@ import msgspec
 from turnkeep.interchange.reading.lazy import LazyArray
 from turnkeep.model.messages import File, Message, Opaque, Text, ToolCall, Usage
 from turnkeep.model.values import from_json, to_json
+from turnkeep.providers.anthropic.parsing import usage_of
 from turnkeep.providers.registry import format_named
 from turnkeep.providers.shapes import Malformed
 
@@ -181,6 +182,8 @@ def usage_with_cache(
 def anthropic_usage(counts: object) -> Usage | None:
     if not isinstance(counts, dict) or not counts:
         return None
+    if type(counts.get("input_tokens")) is int:
+        return usage_of(counts)
     return usage_with_cache(
         counts.get("input_tokens"),
         counts.get("output_tokens"),

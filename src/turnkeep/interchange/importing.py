@@ -9,7 +9,9 @@ from typing import NamedTuple
 import apsw
 from msgspec import Struct
 
+from turnkeep.interchange import plugins
 from turnkeep.interchange.fields import MALFORMED, digest
+from turnkeep.interchange.importers import registered
 from turnkeep.interchange.own_files import OwnFiles
 from turnkeep.interchange.pipeline.intake import Intake
 from turnkeep.interchange.pipeline.staging import Staging
@@ -209,15 +211,14 @@ class _Run:
             report.format = next(
                 (name for name, module in importers().items() if module.recognises(source)), None
             )
+            # Plain chat takes almost anything, so other packages' importers are asked before it.
+            is_free = report.format in (None, "chat")
+            is_taken = is_free and self._try(registered.read, source, intake)
             if not report.format and (source.database or source.sample or source.problems):
                 return _unknown(source)
             stamp = self._whole_stamp(stamp, report.format or "", report.path)
-            try:
-                if report.format:
-                    importers()[report.format].read(source, intake)
-            except _UNREADABLE:
-                intake.finish()
-                raise
+            if report.format and not is_taken:
+                self._try(importers()[report.format].read, source, intake)
         sessions = [*report.imported, *report.unchanged]
         if not sessions and source.problems:
             return "no message could be read from it"
@@ -237,6 +238,14 @@ class _Run:
         if report.format:
             self._staging.afterwards(remember)
         return ""
+
+    @staticmethod
+    def _try(read: Callable[[Source, Intake], object], source: Source, intake: Intake) -> object:
+        try:
+            return read(source, intake)
+        except _UNREADABLE:
+            intake.finish()
+            raise
 
     def _whole_stamp(self, stamp: str, format: str, path: Path) -> str:
         """With whatever else decides what the file gives."""
@@ -266,4 +275,5 @@ def _unknown(source: Source) -> str:
         return "no whole record could be read from it"
     source.problems.clear()
     kind = "a SQLite database" if source.database else "JSON" if source.sample else "not JSON or SQLite"
-    return f"unknown format ({kind}); turnkeep reads {', '.join(IMPORTERS)}"
+    known = ", ".join([*IMPORTERS, *plugins.registered("importers")])
+    return f"unknown format ({kind}); turnkeep reads {known}"

@@ -7,7 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
-from turnkeep.model.errors import InvalidInput
+from turnkeep.interchange import plugins
+from turnkeep.model.errors import InvalidInput, TurnkeepError
 from turnkeep.providers import FORMATS
 from turnkeep.sessions.reader import SessionReader
 
@@ -19,17 +20,20 @@ if TYPE_CHECKING:
 IMPORTERS = {
     "turnkeep": "lossless",
     "zcode": "zcode",
-    "opencode": "opencode",
-    "zed": "zed",
+    "opencode": "opencode.sessions",
+    "zed": "zed.threads",
     "cowagent": "cowagent",
     "openai-agents": "openai_agents",
     "atif": "atif",
-    "codex": "codex",
+    "codex": "codex.rollouts",
     "pi": "pi",
     "copilot-cli": "copilot_cli",
     "qwen-code": "qwen_code",
     "claude-code": "claude_code",
     "gemini-cli": "gemini_cli",
+    "cursor": "cursor",
+    "chatgpt": "accounts.chatgpt",
+    "claude-ai": "accounts.claude_ai",
     "chat": "chat",
 }
 AGENTS = ("claude-code", "codex", "gemini-cli", "opencode", "pi")  # those that a session can be handed to
@@ -76,9 +80,27 @@ def _companion_tests() -> list[Callable[[str], bool]]:
     return [test for module in importers().values() if (test := getattr(module, "is_companion", None))]
 
 
+def export_formats() -> list[str]:
+    return list(dict.fromkeys([*EXPORT_FORMATS, *plugins.registered("exporters")]))
+
+
+def _export_by_plugin(name: str, reader: SessionReader) -> str:
+    try:
+        text = plugins.registered("exporters")[name]()(reader)
+        if not isinstance(text, str):
+            raise TypeError(f"it gave a {type(text).__name__}, not text")
+    except TurnkeepError:
+        raise
+    except Exception as error:
+        raise plugins.failure("exporter", name, error) from error
+    return text
+
+
 def exporter(format: str) -> Callable[[SessionReader], str]:
     if format not in EXPORT_FORMATS:
-        known = ", ".join(EXPORT_FORMATS)
+        if format in plugins.registered("exporters"):
+            return partial(_export_by_plugin, format)
+        known = ", ".join(export_formats())
         raise InvalidInput(f"unknown format {format!r:.60}; use one of {known}", code="unknown_format")
     shared = "handoff.agents:export_for_agent" if format in AGENTS else "exporters.request:export_request"
     module, _, name = EXPORTERS.get(format, shared).partition(":")

@@ -5,6 +5,7 @@ It stores prompts and updates, and nothing else: MCP servers' settings and authe
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,7 @@ from turnkeep.agent.acp.relay import Relay, Side
 from turnkeep.agent.acp.switchboard import Packet, Switchboard, Then
 
 _ADDED = ("list", "resume", "close", "delete")
+_SOURCES = ("claude-code", "codex", "qwen-code", "gemini-cli", "opencode", "copilot-cli", "pi")
 _MEMORY_LOST = (
     "_This agent could not restore its own memory of the session, so it was given a transcript."
     " It may have forgotten details._\n\n"
@@ -42,6 +44,7 @@ class Proxy:
         # For an agent that gives no name. The arguments may hold a secret, so only their digest is stored.
         digest = hashlib.sha256(b"\0".join(map(os.fsencode, command))).hexdigest()[:8]
         self._channel = f"acp:{os.path.basename(command[0])}-{digest}"
+        self._source = _source_of(os.path.basename(command[0]))
         self._interpreting = True
         self._native: set[str] = set()  # the session methods that the agent itself has
         self._recordings: dict[str, Recording] = {}
@@ -81,6 +84,10 @@ class Proxy:
                 return self._handlers[method](packet)
         elif sender == "agent" and method == "session/update":
             self._update(packet)
+        elif sender == "agent" and method == "session/request_permission":
+            call = packet.field("params", "toolCall")
+            self._record(packet.session_id or "", lambda to: to.take_permission_request(call))
+            self._board.forward(other, packet)
         elif sender == "agent" and method == "terminal/output" and "id" in message:
             self._board.forward(other, packet, lambda response: self._terminal_output(packet, response))
         else:
@@ -111,6 +118,7 @@ class Proxy:
                 self._native = {*verbs, *["load"] * (own.get("loadSession") is True)}
                 if name := response.field("result", "agentInfo").get("name"):
                     self._channel = f"acp:{name}"[:200]
+                    self._source = _source_of(str(name))
                 verbs = {**{verb: {} for verb in _ADDED}, **verbs}
                 capabilities = {**own, "loadSession": True, "sessionCapabilities": verbs}
                 response = response.changed("result", agentCapabilities=capabilities)
@@ -151,8 +159,8 @@ class Proxy:
             fork = self._store.fork(forked_from)
         else:
             with suppress(InvalidState, InvalidInput):
-                return self._store.create(agent_id, directory=cwd, channel=self._channel)
-            return self._store.create(directory=cwd, channel=self._channel)
+                return self._store.create(agent_id, directory=cwd, channel=self._channel, source=self._source)
+            return self._store.create(directory=cwd, channel=self._channel, source=self._source)
         fork.update(channel=self._channel)
         return fork
 
@@ -221,6 +229,7 @@ class Proxy:
             stopped = response.failed or response.result.get("stopReason") == "cancelled"
             if self._recordings.get(id) is recording:
                 recording.end_message(interrupted=stopped)
+                recording.count(response.field("result", "usage"))
                 if briefs and not response.failed:
                     recording.relink(Link(link.agent_id))
             if failure := self._failures.pop(recording.session.id, None):
@@ -347,6 +356,12 @@ class Proxy:
         with ExitStack() as closing:
             for id in list(self._recordings):
                 closing.callback(self._detach, id)
+
+
+def _source_of(agent: str) -> str:
+    """The name under which the same agent's own files are imported."""
+    words = re.findall("[a-z]+", agent.lower())
+    return next((source for source in _SOURCES if source.partition("-")[0] in words), "acp")
 
 
 def _named(request: Packet) -> str:

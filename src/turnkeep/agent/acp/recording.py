@@ -1,14 +1,16 @@
 """Writes what another agent reports into a session, as ordinary messages."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from turnkeep import Message, Reply, Session, SessionReader, Text, ToolCall, ToolResult
+from turnkeep import Message, Reply, Session, SessionReader, Text, ToolCall, ToolResult, Usage
 from turnkeep.agent.acp import content
 from turnkeep.agent.acp.content import Json
 from turnkeep.agent.digest import digest
+from turnkeep.interchange.fields import as_count, as_object, as_text
 
 # The updates that make up a conversation. An agent sends these again when it loads a session.
 HISTORY = (
@@ -20,6 +22,7 @@ HISTORY = (
     "plan",
 )
 _LINK, _CALLS, _LATEST = "acp.link", "acp.calls", "acp.latest"
+_ANNOUNCED = "acp.announced"
 _CALL_FIELDS = ("title", "name", "kind", "status", "content", "locations", "rawInput", "rawOutput")
 _BRIEFING_LENGTH = 40_000
 
@@ -58,6 +61,8 @@ class Recording:
         self._prompt: list[Json] = []
         self._calls: dict[str, _Call] = {}
         self._terminals: dict[str, str] = {}
+        self._announced: dict[str, Json] = session.entries.get(_ANNOUNCED) or {}
+        self.add_announced_calls()  # left by a proxy that was killed
 
     def relink(self, link: Link) -> None:
         self.session.entries.put(_LINK, "", link)
@@ -91,6 +96,7 @@ class Recording:
             return  # an echo of what is stored already
         if (self._reply if is_user else self._prompt) or message_id != self._message_id:
             self.end_message()
+        self.add_announced_calls()
         self._message_id = message_id
         if is_user:
             self._prompt.append(block)
@@ -102,21 +108,64 @@ class Recording:
             self.session.append([Message("assistant", [part], fragment=True)])
 
     def _take_call(self, update: Json) -> None:
-        self.end_message()
+        self._end_text()
         id, call = update["toolCallId"], self._calls.get(update["toolCallId"])
         fields = {name: update[name] for name in _CALL_FIELDS if update.get(name) is not None}
         if call is None or (call.finished and update["sessionUpdate"] == "tool_call"):
-            arguments = fields["rawInput"] if isinstance(fields.get("rawInput"), dict) else {}
-            name = str(fields.get("name") or fields.get("kind") or "tool")
-            # Unknown, not pending: the agent runs it, so whoever resumes the session must not.
-            part = ToolCall(id, name, json.dumps(arguments, ensure_ascii=False), status="unknown")
-            [message] = self.session.append([Message("assistant", [part], fragment=True)])
-            call = self._calls[id] = _Call(message.tool_calls[0].key, {})
+            earlier = self._announced.get(id)
+            fields = {"name": _name_of(update, earlier), **(earlier or {}), **fields}
+            # Agents announce a call before its input has arrived, and a stored message never changes.
+            is_pending = fields.get("status", "pending") == "pending"
+            if is_pending and not (earlier and update.get("rawInput")):
+                self._announced[id] = fields
+                self.session.entries.put(_ANNOUNCED, "", self._announced)
+                return
+            call = self._add_call(id, fields)
         call.fields.update(fields)
         saved = self._save(call)
         if fields.get("status") in ("completed", "failed") and not call.finished:
             self.session.finish_tool(call.key, _output_of(saved), is_error=fields["status"] == "failed")
             call.finished = True
+
+    def _add_call(self, id: str, fields: Json) -> _Call:
+        arguments = fields.get("rawInput")
+        if not isinstance(arguments, dict):  # some agents say what they run only in the title
+            arguments = {
+                name: fields[name] for name in ("rawInput", "title", "locations") if fields.get(name)
+            }
+        # Unknown, not pending: the agent runs it, so whoever resumes the session must not.
+        part = ToolCall(id, str(fields["name"]), json.dumps(arguments, ensure_ascii=False), status="unknown")
+        [message] = self.session.append([Message("assistant", [part], fragment=True)])
+        if self._announced.pop(id, None):
+            self.session.entries.put(_ANNOUNCED, "", self._announced)
+        self._calls[id] = _Call(message.tool_calls[0].key, fields)
+        return self._calls[id]
+
+    def add_announced_calls(self) -> None:
+        """No more of their input will come."""
+        for id, fields in list(self._announced.items()):
+            self._save(self._add_call(id, fields))
+
+    def take_permission_request(self, call: Json) -> None:
+        if isinstance(id := call.get("toolCallId"), str) and id in self._announced:
+            self._take_call({**call, "sessionUpdate": "tool_call_update"})
+            if id in self._announced:
+                self._save(self._add_call(id, self._announced[id]))
+
+    def count(self, reported: Json) -> None:
+        """The usage in a prompt's result."""
+        names = ("input", "output", "cachedRead", "cachedWrite", "thought", "total")
+        fresh, output, read, written, thought, total = (
+            as_count(reported.get(f"{name}Tokens")) for name in names
+        )
+        # Whether input includes cached tokens, and output thoughts, depends on the agent; the total tells.
+        beyond = total - fresh - output
+        if read + written > fresh or beyond >= read + written:
+            fresh, beyond = fresh + read + written, beyond - read - written
+        if fresh or output:
+            self.session.usage.record(
+                Usage(fresh, output + thought * (beyond >= thought), read, written, thought)
+            )
 
     def take_terminal_output(self, terminal_id: str, output: str) -> None:
         self._terminals[terminal_id] = output
@@ -137,6 +186,10 @@ class Recording:
         return saved
 
     def end_message(self, *, interrupted: bool = False) -> None:
+        self._end_text(interrupted)
+        self.add_announced_calls()
+
+    def _end_text(self, interrupted: bool = False) -> None:
         self._reply = None
         with suppress(_CutShort), self._open:
             if interrupted:
@@ -172,6 +225,14 @@ class Recording:
     def close(self) -> None:
         with self.session:
             self.end_message(interrupted=self.prompts_in_flight > 0)
+
+
+def _name_of(update: Json, earlier: Json | None) -> str:
+    """The protocol has only kinds. Claude gives a tool's name apart, and opencode as the first title."""
+    name = as_text(as_object(as_object(update.get("_meta")).get("claudeCode")).get("toolName"))
+    title = as_text(update.get("title"))
+    is_name = not earlier and "rawInput" in update and re.fullmatch(r"[a-z_]+", title)
+    return name or (title if is_name else str(update.get("kind") or "tool"))
 
 
 def _content_of(fields: Json) -> list[Json]:

@@ -11,7 +11,7 @@ import zstandard
 from turnkeep import SessionReader
 from turnkeep.interchange.exporters.outline import Step, outline, strict, text_for
 from turnkeep.interchange.fields import Json
-from turnkeep.interchange.importers.zed_messages import is_wrapped_input
+from turnkeep.interchange.importers.zed.messages import is_wrapped_input
 from turnkeep.model.entries import Boundary
 from turnkeep.model.messages import File, Part, Reasoning, ToolCall, ToolResult
 

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from msgspec.structs import astuple
+
 from turnkeep.interchange.fields import (
     Json,
     add_usage,
@@ -303,7 +305,9 @@ class _Thread:
             if earlier:  # a prompt typed meanwhile split the reply in two
                 message.usage = add_usage(usage, earlier, -1)
             self._billed[request] = usage
-        number = self._draft.add(message, (request, message.time_ms, earlier) if request else None)
+        # Stored names were made from the first four counts.
+        name = request, message.time_ms, earlier and Usage(*astuple(earlier)[:4])
+        number = self._draft.add(message, name if request else None)
         for piece in pieces:
             self._starts[as_text(piece.get("uuid"))] = number
 

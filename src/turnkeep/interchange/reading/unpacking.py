@@ -7,6 +7,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -103,16 +104,20 @@ def _unzstd(file: IO[bytes]) -> Iterator[bytes]:
 def _unzip(file: IO[bytes]) -> Iterator[bytes]:
     with zipfile.ZipFile(file) as archive:
         members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
-        if len(members) != 1:
+        # An account's export has its conversations in one file, or in several numbered ones.
+        chats = [m for m in members if re.fullmatch(r"(.*/)?conversations(-\d+)?\.json", m.filename)]
+        if len(members) != 1 and not chats:
             raise InvalidInput(
                 f"it is a zip archive of {len(members)} files; unpack it and import the folder"
             )
-        try:
-            member = archive.open(members[0])
-        except (RuntimeError, NotImplementedError) as error:
-            raise InvalidInput(f"its zip archive cannot be opened ({error}); unpack it first") from error
-        while chunk := member.read(_CHUNK):
-            yield chunk
+        for info in chats or members:
+            try:
+                member = archive.open(info)
+            except (RuntimeError, NotImplementedError) as error:
+                raise InvalidInput(f"its zip archive cannot be opened ({error}); unpack it first") from error
+            while chunk := member.read(_CHUNK):
+                yield chunk
+            yield b"\n" * (len(chats) > 1)
 
 
 def _unbase64(file: IO[bytes]) -> Iterator[bytes]:

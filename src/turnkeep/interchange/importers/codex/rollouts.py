@@ -20,7 +20,7 @@ from turnkeep.interchange.fields import (
     json_column,
     native_message,
 )
-from turnkeep.interchange.importers.codex_files import INDEX, Home, records_before, thread_of
+from turnkeep.interchange.importers.codex.files import INDEX, Home, records_before, thread_of
 from turnkeep.interchange.importers.signatures import origin_of
 from turnkeep.interchange.importers.tree import json_objects
 from turnkeep.interchange.marker import Marker

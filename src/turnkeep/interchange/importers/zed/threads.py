@@ -20,7 +20,7 @@ from turnkeep.interchange.fields import (
     rest_of,
 )
 from turnkeep.interchange.importers.tree import json_objects
-from turnkeep.interchange.importers.zed_messages import agent_messages, legacy_messages, user_message, variant
+from turnkeep.interchange.importers.zed.messages import agent_messages, legacy_messages, user_message, variant
 from turnkeep.interchange.pipeline.draft import Draft
 from turnkeep.interchange.pipeline.intake import Intake
 from turnkeep.interchange.reading.database import Row

@@ -17,7 +17,7 @@ from turnkeep.interchange.fields import (
     json_column,
     usage_with_cache,
 )
-from turnkeep.interchange.importers.opencode_messages import as_stored, is_bookkeeping
+from turnkeep.interchange.importers.opencode.messages import as_stored, is_bookkeeping
 from turnkeep.interchange.importers.outputs import keep_whole_output
 from turnkeep.interchange.importers.part_rows import (
     Decoder,
