@@ -288,6 +288,23 @@ async def _called(fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     return await output if inspect.isawaitable(output) else output
 
 
+def _recording(
+    method: Callable[Concatenate[reply.Reply, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Like `awaited`. But an event that is saved later costs less to record than a hop to a thread."""
+
+    @functools.wraps(method)
+    async def twin(self: "Reply", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        record = functools.partial(method, self.sync, *args, **kwargs)
+        if (recorded := self.sync._in_memory(record)) is None:
+            return await off_loop(record)
+        result, is_behind = recorded
+        await (off_loop(self.sync._catch_up) if is_behind else asyncio.sleep(0))
+        return result
+
+    return twin
+
+
 class Reply(Twin[reply.Reply]):
     """Records a reply. However the block ends, what came is kept; if it is not all, as interrupted."""
 
@@ -295,8 +312,8 @@ class Reply(Twin[reply.Reply]):
         super().__init__(sync)
         self._owner = owner
 
-    feed = awaited(reply.Reply.feed)
-    write = awaited(reply.Reply.write)
+    feed = _recording(reply.Reply.feed)
+    write = _recording(reply.Reply.write)
 
     async def __aenter__(self) -> Self:
         await self._owner._run(self.sync.__enter__, undo=lambda begun: begun.__exit__(None, None, None))

@@ -51,6 +51,12 @@ class DeltaLog:
         self.draft.apply([head])
         self._unsaved.append(head)
 
+    @property
+    def must_save(self) -> bool:
+        """Whether it falls to the caller to `flush`, rather than to the saver's thread."""
+        has_news = self._has_added and bool(self._unsaved)
+        return has_news and (self._behind or not self._writer.scope.delta_window)
+
     def add(self, deltas: list[Delta]) -> None:
         self._size.admit(deltas)
         self._follow_filter()
@@ -58,12 +64,10 @@ class DeltaLog:
         self._has_added = True
         is_unfiltered = self._writer.scope.keep_reasoning and not self._filter
         self._unsaved += deltas if is_unfiltered else self._scrub(self._storable(deltas))
-        if not self._unsaved:
-            return
         window = self._writer.scope.delta_window
-        if not window or self._behind:
-            self._save()
-        elif not self._has_text and window <= _SOON_SECONDS and any(map(_is_text, deltas)):
+        if not (window and self._unsaved):
+            return
+        if not self._has_text and window <= _SOON_SECONDS and any(map(_is_text, deltas)):
             self._has_text = True  # someone may be watching for it
             self._save_within(0)
         elif not self._is_due:

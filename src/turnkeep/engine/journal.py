@@ -19,8 +19,8 @@ _SYNC_ONLY = "this tool is asynchronous; run it with the run_tool of turnkeep.ai
 class Journal:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        # Never entered: unlike the lock itself, it is Python code, where a Ctrl-C could leave it held.
-        self._changed = threading.Condition(writer.lock)
+        # Made for the first who waits. Never entered: it is Python code, where a Ctrl-C could leave it held.
+        self._changed: threading.Condition | None = None
         # Calls inside run_tool, which others can wait for, and the thread that runs each, if one does.
         self._claimed: dict[str, int | None] = {}
         self._unsaved: dict[str, tuple[object, bool]] = {}
@@ -62,8 +62,10 @@ class Journal:
         if not callable(fn):
             raise InvalidInput(f"run_tool needs a function to call, not a {type(fn).__name__}")
         with self._writer.lock:
-            if not self._changed.wait_for(lambda: key not in self._claimed, timeout):
-                return None
+            if key in self._claimed:
+                self._changed = self._changed or threading.Condition(self._writer.lock)
+                if not self._changed.wait_for(lambda: key not in self._claimed, timeout):
+                    return None
             if key in self._unsaved:
                 return self.complete(key, *self._unsaved[key])
             found = locate(self._writer, key)
@@ -98,7 +100,8 @@ class Journal:
 
     def _let_go(self, key: str) -> None:
         self._writer.call_ended(key)
-        self._changed.notify_all()
+        if self._changed:
+            self._changed.notify_all()
         self._claimed.pop(key, None)  # last, so that `run` does it all again after a Ctrl-C
 
     @again_if_overtaken

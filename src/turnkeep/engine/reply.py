@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -20,6 +20,8 @@ from turnkeep.model.errors import InvalidInput, InvalidState, LimitExceeded, Tur
 from turnkeep.model.limits import MAX_MESSAGE_BYTES
 from turnkeep.model.messages import Message, Origin, Reasoning, Text, ToolCall, Usage
 from turnkeep.providers import History, StreamFolder
+
+T = TypeVar("T")
 
 _WRITTEN_TEXT = 2**20  # the index of the first part that `write` fills: after any that a stream opens
 _STOP_POLL_SECONDS = 0.1
@@ -40,6 +42,7 @@ class Reply:
         self._phase = "new"
         self._began_ms, self._looked_at, self._was_stopped = 0, 0.0, False
         self._fed = self._raised = False
+        self._may_wait = True
         self._written: list[Text | Reasoning] = []  # the opening of each part that `write` fills
         self._bytes = 0
         self._message: Message | None = None
@@ -105,7 +108,7 @@ class Reply:
             if deltas and not self._draft.head.format:  # a stream may lack the opening event that says so
                 deltas = [PutHead(replace(self._draft.head, format=self._stream.format.name)), *deltas]
             self._take(deltas)
-            self._heed_stop()
+            self._catch_up()
             return self._new_text.of(deltas)
 
     def write(self, text: str, *, reasoning: bool = False) -> None:
@@ -120,17 +123,43 @@ class Reply:
                 opening.append(PutPart(_WRITTEN_TEXT + len(self._written), part))
                 self._written.append(part)
             self._take([*opening, AddText(_WRITTEN_TEXT + len(self._written) - 1, str.__str__(text))])
-            self._heed_stop()
+            self._catch_up()
 
-    def _heed_stop(self) -> None:
-        """Saving deltas brings word of a stop. While none are being saved, it has to be asked for."""
+    def _in_memory(self, record: Callable[[], T]) -> tuple[T, bool] | None:
+        """For an event loop: `feed` or `write` with no wait, and whether `_catch_up` has to follow.
+
+        None, with nothing done, if a thread will be needed in any case.
+        """
         writer = self._writer
-        if not self._deltas.is_saving and (now := time.monotonic()) > self._looked_at + _STOP_POLL_SECONDS:
-            self._looked_at = now
-            writer.look()
-        if writer.state.stopping:
-            self._end(failed=True)
-            raise writer.stopped()
+        if not writer.scope.delta_window or not writer.lock.acquire(blocking=False):
+            return None
+        try:
+            if writer.codec.filter:
+                return None
+            self._may_wait = False
+            return record(), self._deltas.must_save or self._must_look() or bool(writer.state.stopping)
+        finally:
+            self._may_wait = True
+            writer.lock.release()
+
+    def _must_look(self) -> bool:
+        """Saving deltas brings word of a stop. While none are being saved, it has to be asked for."""
+        return not self._deltas.is_saving and time.monotonic() > self._looked_at + _STOP_POLL_SECONDS
+
+    def _catch_up(self) -> None:
+        """Save what cannot wait, and heed a stop."""
+        writer = self._writer
+        with writer.lock:
+            if not self._may_wait or self._phase != "open":
+                return
+            if self._deltas.must_save:
+                self._deltas.flush()
+            if self._must_look():
+                self._looked_at = time.monotonic()
+                writer.look()
+            if writer.state.stopping:
+                self._end(failed=True)
+                raise writer.stopped()
 
     def _take(self, deltas: list[Delta]) -> None:
         self._writer.check_lease()

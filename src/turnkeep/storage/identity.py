@@ -23,11 +23,11 @@ Condition = tuple[Any, ...]  # a SELECT that must find a row, and its values
 class _Checked:
     """A database whose every read and write first checks a condition, in the same round trip.
 
-    When that fails, `recover` raises, or returns the condition to try again with.
+    Its last value is an epoch. When it fails, `look` raises, or returns the epoch to try again with.
     """
 
-    def __init__(self, db: Database, condition: Condition, recover: Callable[[], Condition]) -> None:
-        self._db, self._condition, self._recover = db, condition, recover
+    def __init__(self, db: Database, condition: Condition, look: Callable[[], int]) -> None:
+        self._db, self._condition, self._look = db, condition, look
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._db, name)
@@ -44,7 +44,7 @@ class _Checked:
             except Conflict:
                 if self._db.query(*condition):
                     raise  # it is the work's own
-            self._condition = self._recover()
+            self._condition = (*condition[:-1], self._look())
 
     def reading(self, read: Callable[[Transaction], T]) -> T:
         return self._run(self._db.reading, read)
@@ -70,7 +70,7 @@ class _Checked:
 
 def for_log(db: Database, log: int, uid: bytes, epoch: int, look: Callable[[], int]) -> Database:
     """`db`, for one log. If that is gone or the epoch is over, `look` raises or returns the new epoch."""
-    return cast(Database, _Checked(db, (_SAME_LOG, log, uid, epoch), lambda: (_SAME_LOG, log, uid, look())))
+    return cast(Database, _Checked(db, (_SAME_LOG, log, uid, epoch), look))
 
 
 def for_task(db: Database) -> Database:
@@ -78,7 +78,7 @@ def for_task(db: Database) -> Database:
     if not db.is_server:
         return db
 
-    def stop() -> Condition:
+    def stop() -> int:
         raise failure("server_restarted", db.label, "the server restarted or failed over during this task")
 
     return cast(Database, _Checked(db, (_SAME_EPOCH, db.query("SELECT epoch()")[0][0]), stop))
