@@ -5,6 +5,7 @@ most inputs are recipes for changing a sound sample.
 """
 
 import copy
+import itertools
 import json
 import logging
 import os
@@ -22,8 +23,11 @@ with atheris.instrument_imports(include=["turnkeep"]):
     from tests.support.checker import violations
     from tests.support.conversations import native_conversation
     from tests.support.model_server import Call, Reply
+    from tests.support.turns import ask_for_tools, turn
     from turnkeep import providers
-    from turnkeep.interchange.registry import importers
+    from turnkeep.following import cursors
+    from turnkeep.integrations.asgi import _requests
+    from turnkeep.interchange.registry import AGENTS, importers
     from turnkeep.model.deltas import Delta
     from turnkeep.providers.registry import format_named
     from turnkeep.storage import codec
@@ -153,6 +157,9 @@ def importers_target():
         samples += [
             [json.loads(turnkeep.export_session(store, session.id, format))] for format in ("json", "atif")
         ]
+        for format in AGENTS:
+            text = turnkeep.export_session(store, session.id, format)
+            samples.append(msgspec.json.Decoder().decode_lines(text))
     if corpus := os.environ.get("TURNKEEP_CORPUS"):
         for path in sorted(Path(corpus).rglob("*.json*")):
             if 0 < path.stat().st_size < 20_000:
@@ -174,12 +181,62 @@ def importers_target():
     return fuzz
 
 
+def cursors_target():
+    store = turnkeep.open(":memory:")
+    session = store.create("s")
+    session.regenerate(turn(session, "one").id)
+    session.run_tool(ask_for_tools(session, "a", "b")[0], str)
+    session.reply(session.history("anthropic")).__enter__().write("so far")
+    sound, uid = [event.cursor for event in store.follow("s", timeout=0)], session._view.state.uid
+
+    def fuzz(data):
+        cursor = data.PickValueInList(sound)
+        if data.ConsumeBool():
+            cursor = spliced(cursor.encode(), data).decode("latin-1")
+        else:  # a right tag takes the input on to the follower
+            place = msgspec.to_builtins(cursors.place_of(cursor, uid, "s"))
+            with suppress(UnicodeError, OverflowError):
+                cursor = cursors.cursor_of(changed(json.loads(json.dumps(place)), data), uid)
+        assert len(list(itertools.islice(store.follow("s", after=cursor, timeout=0), 100))) < 100
+
+    return fuzz
+
+
+def web_target():
+    text, image = {"type": "text", "text": "Hi."}, "data:image/png;base64,AAAA"
+    answer = {"type": "tool-a", "state": "approval-responded", "approval": {"id": "3-a-0", "approved": True}}
+    parts = [text, {"type": "file", "mediaType": "image/png", "url": image, "filename": "a.png"}]
+    messages = [
+        {"id": "1", "role": "assistant", "parts": [answer]},
+        {"id": "2", "role": "user", "parts": parts},
+    ]
+    content = [text, {"type": "image", "source": {"type": "data", "value": "AAAA", "mimeType": "image/png"}}]
+    run = {"threadId": "s", "runId": "r", "messages": [{"id": "1", "role": "user", "content": content}]}
+    run["resume"] = [{"interruptId": "3-a-0", "status": "resolved", "payload": {"approved": False}}]
+    samples = [
+        (
+            _requests.from_ai_sdk,
+            {"id": "s", "trigger": "submit-message", "messageId": "2", "messages": messages},
+        ),
+        (_requests.from_ai_sdk, {"id": "s", "trigger": "submit-message", "messages": messages[:1]}),
+        (_requests.from_ag_ui, run | {"forwardedProps": {"regenerate": True}}),
+    ]
+    for parse, body in samples:
+        parse(body)
+
+    def fuzz(data):
+        parse, body = data.PickValueInList(samples)
+        by_bytes = data.ConsumeIntInRange(0, 3) == 0
+        raw = json.dumps(body if by_bytes else changed(body, data)).encode()
+        parse(_requests.json_object(spliced(raw, data) if by_bytes else raw))
+
+    return fuzz
+
+
 def main():
     logging.disable()
     os.chdir(tempfile.mkdtemp(dir="."))
-    fuzz = {"codec": codec_target, "streams": streams_target, "importers": importers_target}[
-        sys.argv.pop(1)
-    ]()
+    fuzz = globals()[f"{sys.argv.pop(1)}_target"]()
 
     def one_input(raw):
         with suppress(turnkeep.TurnkeepError):

@@ -8,7 +8,7 @@ from tests.torture.scale import SEED, figure, scaled
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("atheris"), reason="atheris does not run on this platform")
-@pytest.mark.parametrize("target_name", ["codec", "streams", "importers"])
+@pytest.mark.parametrize("target_name", ["codec", "streams", "importers", "cursors", "web"])
 def test_fuzzing_brings_out_only_turnkeep_errors(target_name, tmp_path):
     bound = scaled("-runs=200", "-max_total_time=120")
     options = [bound, f"-seed={SEED}", "-len_control=0", "-max_len=300", "-rss_limit_mb=4096"]

@@ -1,6 +1,9 @@
 -- min-reader: 1
 -- min-writer: 1
 
+-- First, as every writer does. In another order this would deadlock with a write under way.
+LOCK TABLE sessions;
+
 -- Of an encrypted store: each namespace's data key, wrapped by the caller's key.
 CREATE TABLE data_keys (
     namespace TEXT COLLATE "C" PRIMARY KEY,
