@@ -214,6 +214,7 @@ def test_the_json_export_knows_every_column_of_a_session():
     structure = {"log", "namespace", "base", "head", "sealed", "context_start", "last_jump", "revision"}
     structure |= {"status", "status_head", "stopping"}  # the entries give these
     structure |= {"worker", "tries", "retry_at", "urgent"}  # an import is no worker's to run
+    structure |= {"closed_by"}
     with closing(turnkeep.open(":memory:")) as store:
         turn(store.create("s"), "one")
         columns = {name for (name,) in store._db.query("SELECT name FROM pragma_table_info('sessions')")}

@@ -154,4 +154,4 @@ def test_round_trips(far, proxy):
     _, to_append = trips(lambda: session.add_user("second"))
     [call] = ask_for_tools(session, "pay")
     _, to_run_a_tool = trips(lambda: session.run_tool(call, lambda: "paid"))
-    assert (to_resume, to_append, to_run_a_tool) == (1, 1, 2) and to_render <= 2
+    assert (to_resume, to_append, to_run_a_tool) == (1, 1, 2) and to_render == 1

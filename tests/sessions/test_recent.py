@@ -35,12 +35,12 @@ def resumed(store, id="s"):
         return history.request, history.repairs, history.divergence, session.open_calls, session.todos.get()
 
 
-def test_a_resume_reads_only_its_own_last_entry(store, read):
+def test_a_resume_after_its_own_close_reads_no_entry(store, read):
     for number in range(5):
         one_turn(store, f"prompt {number}")
     read.clear()
     one_turn(store, "again")
-    assert read == [15]
+    assert read == []
 
 
 def test_a_resume_reads_what_another_worker_added_and_no_more(store, open_store, read):

@@ -42,15 +42,15 @@ class Closed(Struct, kw_only=True):
     def news(self, log: Log, now: State) -> list[Entry] | None:
         """The entries added since. None unless the database still holds all that is remembered.
 
-        Equal numbers prove nothing: after a failover or a restore, others write the lost ones anew. So the
-        last remembered entry is read too. Its random id or its time is that of one write, and a database
-        that has that write has all before it.
+        Equal numbers prove nothing: after a failover or a restore, others write the lost ones anew. But a
+        database that has one write has all before it. So either the row shows this very close, or the last
+        remembered entry is read too, whose random id or time is that of one write.
         """
         then = self.state
-        if (then.revision, then.last_jump, then.context_start) != (
-            (now.revision, now.last_jump, now.context_start)
-        ) or now.head < then.head:
+        if _lineage(then) != _lineage(now) or now.head < then.head:
             return None
+        if (now.closed_by, now.head) == (then.token, then.head):
+            return []
         [(_, [found, *news])] = log.read([(then.head, now.head)])
         last = self.last_entry
         if isinstance(last, Message) and isinstance(found, Message):  # a call's status changes in memory
@@ -58,6 +58,10 @@ class Closed(Struct, kw_only=True):
         else:
             is_same = found == last and found.time_ms > 0
         return news if is_same and not log.damage else None
+
+
+def _lineage(state: State) -> tuple[bytes | int, ...]:
+    return state.uid, state.epoch, state.revision, state.last_jump, state.context_start
 
 
 class Recent:

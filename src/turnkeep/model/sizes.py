@@ -14,19 +14,30 @@ from turnkeep.model.messages import Message, Part, Reasoning, Text
 # The rest is for the message's own fields.
 ROOM = MAX_MESSAGE_BYTES - 2**20
 _FRAMING = 16
+_SEQUENCES = (list, tuple)
 
 
 def size_of(value: Any) -> int:
     """No less than the bytes that `value` is stored in. It makes no copy of a large text."""
+    return _FRAMING + _content_size(value)
+
+
+def _content_size(value: Any) -> int:
     if isinstance(value, str):
-        return _FRAMING + text_size(value)
+        return text_size(value)
     if isinstance(value, Struct):
         value = astuple(value)
-    if isinstance(value, list | tuple | dict):
-        return _FRAMING + sum(map(size_of, value.items() if isinstance(value, dict) else value))
-    if isinstance(value, int):
-        return _FRAMING + value.bit_length() // 8
-    return _FRAMING + (len(value) if isinstance(value, bytes) else 0)
+    elif isinstance(value, dict):
+        value = [*value, *value.values()]
+    elif not isinstance(value, _SEQUENCES):
+        return (
+            value.bit_length() // 8
+            if isinstance(value, int)
+            else len(value)
+            if isinstance(value, bytes)
+            else 0
+        )
+    return _FRAMING * len(value) + sum(map(_content_size, filter(None, value)))
 
 
 def text_size(text: str) -> int:

@@ -49,6 +49,7 @@ class State(msgspec.Struct, array_like=True):
     pending_inputs: int = 0
     status: TurnStatus | Literal[""] = ""
     stopping: int = 0
+    closed_by: int = 0
 
 
 class NewSession(msgspec.Struct, kw_only=True):
@@ -72,7 +73,7 @@ STATE_COLUMNS = (
     "log, (SELECT uid FROM logs WHERE logs.log = sessions.log), epoch(),"
     " base, head, sealed, context_start, last_jump, revision, token, holder,"
     " expires_at - now_us(), listed, CASE WHEN title_source = '' THEN 1 ELSE 0 END, kind,"
-    f" archived_at, deleted_at, {streams.ARE_THERE}, pending_inputs, status, stopping"
+    f" archived_at, deleted_at, {streams.ARE_THERE}, pending_inputs, status, stopping, closed_by"
 )
 _STATE = f"SELECT {STATE_COLUMNS} FROM sessions"
 # `updated_at` orders the lists, so it must rise even after the clock steps back. While it lies in the future,

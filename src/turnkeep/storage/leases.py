@@ -96,8 +96,8 @@ def acquire(db: Database, seen: State, token: int, *, takeover: bool) -> State |
 
 
 def release(tx: Transaction, log: int, token: int) -> None:
-    sql = "UPDATE sessions SET token = 0, holder = '', expires_at = 0 WHERE log = ? AND token = ?"
-    tx.require(sql, log, token)
+    changes = "token = 0, holder = '', expires_at = 0, closed_by = token"
+    tx.require(f"UPDATE sessions SET {changes} WHERE log = ? AND token = ?", log, token)
 
 
 def fence_of(state: State) -> tuple[int, int, int, int, int]:

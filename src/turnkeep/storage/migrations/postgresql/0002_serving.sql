@@ -67,3 +67,6 @@ DO $$ BEGIN
         CREATE INDEX sessions_by_source ON sessions (forked_from, tenant(namespace)) WHERE forked_from <> '';
     END IF;
 END $$;
+
+-- The token of the last lease that was given up, by which its holder knows that its memory is current.
+ALTER TABLE sessions ADD COLUMN closed_by BIGINT NOT NULL DEFAULT 0;

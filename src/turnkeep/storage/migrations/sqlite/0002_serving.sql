@@ -44,3 +44,6 @@ WHERE worker <> '' AND (status IN ('unfinished', '') OR pending_inputs > 0);
 
 -- A search reads these sessions' titles, which the search index does not hold.
 CREATE INDEX sessions_titled ON sessions (namespace) WHERE title_source IN ('user', 'generated');
+
+-- The token of the last lease that was given up, by which its holder knows that its memory is current.
+ALTER TABLE sessions ADD COLUMN closed_by INTEGER NOT NULL DEFAULT 0;
