@@ -147,8 +147,10 @@ class Anthropic(Judge):
             if role == "user" and len(answers) < len(blocks):
                 self.expect(not self.server_calls, "a server tool call has no result")
             waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
-            for block in blocks:
-                self.block(block, role)
+            said = [at for at, block in enumerate(blocks) if not blank(block.get("text"))]
+            for at, block in enumerate(blocks):
+                if not (said and said[0] < at < said[-1] and block.get("text", "").isspace()):
+                    self.block(block, role)
         self.expect(not waiting, f"calls {waiting} are unanswered")
         self.expect(self.marks <= 4, "over four cache marks")
         limit = 2000 if len(self.sides) > 20 else 8000
@@ -195,6 +197,8 @@ class Anthropic(Judge):
             self.expect(block["tool_use_id"] in self.server_calls, "a server result has no call")
             self.server_calls.discard(block["tool_use_id"])
         else:
+            declared = [tool.get("name") for tool in self.request.get("tools", [])]
+            self.expect(kind != "tool_reference" or block["tool_name"] in declared, "an undeclared tool")
             known = ("compaction", "search_result", "container_upload", "tool_reference", "fallback")
             self.expect(kind in known, f"unknown block {kind}")
 

@@ -179,13 +179,19 @@ class Screening(Pass[Message]):
         if isinstance(part, Reasoning):
             self.has_reasoning = True
             return part
-        if isinstance(part, Text) and part.text.isspace() and self._takes_spaces(message):
+        if isinstance(part, Text) and part.text.isspace() and self._takes_space(part, message):
             return part
         return self._content(part, message)
 
-    def _takes_spaces(self, message: Message) -> bool:
-        is_own = self._quirks.blank_beside_text and message.format in self._target.formats
-        return is_own and any(type(part) is Text and part.text.strip() for part in message.parts)
+    def _takes_space(self, space: Text, message: Message) -> bool:
+        """Only between texts does it say anything."""
+        if not (self._quirks.blank_beside_text and message.format in self._target.formats):
+            return False
+        for parts in (message.parts, reversed(message.parts)):
+            texts = (part for part in parts if type(part) is Text and (part is space or part.text.strip()))
+            if next(texts, space) is space:
+                return False
+        return True
 
     def _content(self, part: Text | File | Opaque, message: Message) -> Text | File | Opaque | None:
         if isinstance(part, File):
