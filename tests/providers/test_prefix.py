@@ -176,3 +176,13 @@ def test_a_fork_keeps_the_stand_in_signatures_that_were_sent(session):
     record(session, session.history("gemini"), Reply("Done."))
     session.add_user("Next.")
     assert session.fork().history("gemini").request == session.history("gemini").request
+
+
+def test_a_request_that_a_new_release_renders_differently_says_so(session, monkeypatch):
+    blocks = [{"type": "text", "text": text} for text in ("High.", " ", "Turning.")]
+    session.append([{"role": "user", "content": blocks}], format="anthropic")
+    with monkeypatch.context() as released:
+        released.setattr("turnkeep.providers.request.RULES", 0)
+        record(session, session.history("anthropic", quirks={"blank_beside_text": False}), Reply("So."))
+    session.add_user("Next.")
+    assert session.history("anthropic").divergence == Divergence("messages", "upgrade", 0)
