@@ -12,6 +12,7 @@ SUITES = {
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
     "serving": "workers behind HTTP: first text, hand-overs, 500 chats; streams beside those of DBOS",
     "following": "a delta's way to a follower, a thousand followers, and finding unfinished sessions",
+    "crowd": "2,000 asyncio sessions streaming at once: errors, leases, threads and stalls of the loop",
     "viewer": "whether a page of a transcript stays as quick as the session grows",
     "frameworks": "the OpenAI Agents SDK and LangGraph adapters, beside SQLiteSession and SqliteSaver",
 }

@@ -194,7 +194,7 @@ def search(store: Store, query: str, **filters: Any) -> Search:
     """To `run` or `count`. Unlike `Store.search`, it takes `directory` as stored."""
     from turnkeep.search.finding import Filters, Search
 
-    return Search(store._scope, query, Filters(**filters))
+    return Search(store._scope.for_task(), query, Filters(**filters))
 
 
 def item_indexes(history: History, longest_round: int) -> dict[str, int]:
@@ -285,7 +285,8 @@ def copy(source: Store, to: Store, namespace: str | None, progress: OnProgress |
     from turnkeep.storage.copying.logs import Outcome
     from turnkeep.storage.copying.stores import copy_store
 
-    report = copy_store(source._db, to._db, namespace, progress, (source._scope.codec, to._scope.codec))
+    target = to._scope.for_task().db
+    report = copy_store(source._db, target, namespace, progress, (source._scope.codec, to._scope.codec))
     for outcome in get_args(Outcome):  # all of them, in a fixed order
         report.sessions[outcome] = report.sessions.pop(outcome, 0)
     return report
@@ -295,4 +296,4 @@ def prune_plan(store: Store, rules: Any) -> Plan:
     """It destroys no more than its preview showed."""
     from turnkeep.upkeep.pruning import Plan
 
-    return Plan(store._scope, rules)
+    return Plan(store._scope.for_task(), rules)
