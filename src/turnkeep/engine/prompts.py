@@ -25,6 +25,8 @@ def with_key(writer: Writer, key: str) -> Message | None:
 def add(writer: Writer, messages: Sequence[Message], also: Step | None = None) -> list[Message]:
     """Append `messages`, all or nothing. For a known key, the first message comes back instead."""
     with writer.lock:
+        if len(messages) == 1 and messages[0].key is None:
+            return _commit(writer, [*messages], also)
         writer.sync()
         writer.check_lease()
         known: dict[str | None, Message] = {}

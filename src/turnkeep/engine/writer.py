@@ -346,15 +346,20 @@ class Writer(View):
                     raise self.stopped()
                 if self.state.head != head:
                     check_still_fit(self, entries)
-                voided = self._held_calls() if any(type(e) is Sent or opens_round(e) for e in entries) else []
+                voided = self._held_calls(entries)
                 is_replying = opens_reply or self._interrupt_reply is not None
-                with suppress(Moved):
+                try:
                     stored = self._append(name, entries, also, durable=durable, is_replying=is_replying)
+                except Moved:
+                    continue
+                if voided:
                     _warn_of(self.id, [call for call in voided if call.status == "skipped"])
-                    return stored
+                return stored
 
-    def _held_calls(self) -> list[ToolCall]:
-        if self._conversation is None and self.state.status != "waiting":
+    def _held_calls(self, entries: Sequence[Entry]) -> list[ToolCall]:
+        """Those that `entries` may move on past."""
+        may_hold = self._conversation.open_calls if self._conversation else self.state.status == "waiting"
+        if not (may_hold and any(type(entry) is Sent or opens_round(entry) for entry in entries)):
             return []
         return [call for call in self.conversation().open_calls.values() if call.status == "waiting"]
 
@@ -461,10 +466,15 @@ class Writer(View):
         """The rows, what they decode to, and their size. Memory never holds the caller's objects."""
         batch = Batch(self.state.head)
         try:
-            encoded = [batch.add(self.scope.storable(entry, self.codec.filter)) for entry in entries]
+            stored, size = [], 0
+            for entry in entries:
+                encoded = batch.add(self.scope.storable(entry, self.codec.filter))
+                stored.append(decode_own(encoded))
+                size += len(encoded.payload)
+                if encoded.blobs:
+                    self._stored_bytes += sum(map(len, encoded.blobs.values()))
             batch.pack()
-            self._stored_bytes += sum(len(blob) for item in encoded for blob in item.blobs.values())
-            return batch, list(map(decode_own, encoded)), sum(len(item.payload) for item in encoded)
+            return batch, stored, size
         except MemoryError as error:
             raise failure("out_of_memory", self.db.label, "this is too large to store now") from error
 

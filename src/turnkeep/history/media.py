@@ -44,7 +44,8 @@ def with_encodings(message: Message) -> Message:
         return part
 
     for part in message.parts:
-        if type(part) is File or (type(part) is ToolResult and type(part.content) is list):
+        inner = part.content if type(part) is ToolResult and type(part.content) is list else ()
+        if type(part) is File or File in map(type, inner):
             return replace(message, parts=[settled(part) for part in message.parts])
     return message
 

@@ -1,6 +1,7 @@
 """Works out a turn's status from the end of a log alone, or before some entries are added to it."""
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -27,8 +28,14 @@ def bears_on_status(entry: Entry) -> bool:
 
 def status_after(before: Conversation | None, entries: Sequence[Entry]) -> TurnStatus:
     """Changes neither argument. With no conversation, the first entry must open a round."""
+    if len(entries) == 1 and type(entry := entries[0]) is Message and _makes_work(before, entry):
+        return "unfinished"
     if before is not None and _has_other_work(before, entries):
         return "unfinished"
+    return _folded_status(before, entries)
+
+
+def _folded_status(before: Conversation | None, entries: Sequence[Entry]) -> TurnStatus:
     probe = Conversation()
     if before is not None:
         probe.messages = [*filter(None, [before.last_spoken()]), *before.messages[-1:]]
@@ -44,6 +51,18 @@ def status_after(before: Conversation | None, entries: Sequence[Entry]) -> TurnS
             probe.open_calls[key] = replace(probe.open_calls[key])
     probe.apply(1, map(_with_own_calls, entries))
     return probe.status
+
+
+def _makes_work(before: Conversation | None, message: Message) -> bool:
+    """The commonest appends, told with no fold: a prompt, a reply that calls, and a round's last result."""
+    if message.halted or message.audience == "display" or not message.parts:
+        return False
+    part = message.parts[-1]
+    if before is None:
+        is_call = type(part) is ToolCall and part.complete and part.status == "pending"
+        return message.role == "user" or is_call
+    is_final = message.role == "tool" and type(part) is ToolResult and not part.interim
+    return is_final and not before.ending and before.open_calls.keys() <= {cast(ToolResult, part).call_key}
 
 
 def _has_other_work(before: Conversation, entries: Sequence[Entry]) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache
 
 from turnkeep.model.errors import SessionBusy
 from turnkeep.storage import catalog, identity, processes
@@ -118,7 +119,10 @@ def fence(tx: Transaction, state: State) -> None:
 def advance(tx: Transaction, state: State, columns: Mapping[str, int | str], *, touch: bool) -> None:
     """`fence`, and set these columns in the same statement. `touch` also notes the time."""
     _identify(tx, state)
+    tx.require(_advancing(touch, *columns), *columns.values(), *fence_of(state))
+
+
+@cache
+def _advancing(touch: bool, *columns: str) -> str:
     changes = ", ".join([f"{name} = ?" for name in columns])
-    appended = ", appended_at = now_us()" if touch else ""
-    sql = f"UPDATE sessions SET {changes}{appended} {_FENCE}"
-    tx.require(sql, *columns.values(), *fence_of(state))
+    return f"UPDATE sessions SET {changes}{', appended_at = now_us()' if touch else ''} {_FENCE}"
