@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 CLIENTS := tests/serving/clients
 
-.PHONY: install clients demo test lint lowest torture bench pin
+.PHONY: install clients demo test lint lowest torture real bench pin
 
 install: $(VENV)/.dev
 
@@ -36,6 +36,13 @@ lowest:
 
 torture: $(VENV)/.dev
 	TURNKEEP_TORTURE=full $(BIN)/pytest -q -s tests/torture tests/postgres/test_chaos.py $(ARGS)
+
+# Other makers' programs: installed without their scripts, and run where there is only loopback.
+real: $(VENV)/.dev
+	mkdir -p $(VENV)/agents && cp tests/real/package.json $(VENV)/agents
+	npm install --prefix $(VENV)/agents --ignore-scripts --no-audit --no-fund
+	TURNKEEP_REAL=$(abspath $(VENV)/agents) unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -q tests/real $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -4,6 +4,7 @@ Every piece of a conversation is one marked word: the prompt Q-x gets the answer
 of COMMANDS, a command C-x comes first, which prints R-x. A summary is S-made.
 """
 
+import itertools
 import json
 import re
 import threading
@@ -40,6 +41,7 @@ class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self._numbers = itertools.count(1)
         self.log = []  # each request's kind ("turn", "summary" or "aside"), its body, and the reply
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -47,13 +49,22 @@ class Model(ThreadingHTTPServer):
         pass  # programs are killed
 
     def last_turn(self):
-        return next(body for kind, body, _ in reversed(self.log) if kind == "turn")
+        """The last request for the newest prompt. Some programs ask more of their own after its answer."""
+        turns = [body for kind, body, _ in self.log if kind == "turn"]
+        return next(body for body in reversed(turns) if not substance(body)[-1].startswith("A-"))
+
+    def recorded(self, tool):
+        """The replies whose usage the program writes down."""
+        # Gemini CLI leaves out its summaries; opencode its titles, and a request whose tool never ended.
+        kinds = {"gemini-cli": ("summary", "aside"), "opencode": ("aside",)}.get(tool, ())
+        replies = [reply for kind, _, reply in self.log if kind not in kinds]
+        return [reply for reply in replies if tool != "opencode" or "C-hang" not in str(reply.calls)]
 
     def answer(self, body):
         kind, reply = _scripted(body)
-        reply.input_tokens += 7 * len(self.log)
+        reply.input_tokens += 7 * (number := next(self._numbers))
         self.log.append((kind, body, reply))
-        return reply, len(self.log)
+        return reply, number
 
 
 def _scripted(body):

@@ -172,7 +172,7 @@ def _links(folder):
     """Packages are installed without their scripts, which would link two of them to their binaries."""
     modules = Path(os.environ["TURNKEEP_REAL"]) / "node_modules"
     folder.mkdir()
-    for name in ("codex", "gemini", "pi", "qwen", "copilot"):
+    for name in ("codex", "gemini", "pi", "qwen", "copilot", "claude-code-acp"):
         (folder / name).symlink_to(modules / ".bin" / name)
     (folder / "claude").symlink_to(min(modules.glob("@anthropic-ai/claude-code-linux-*/claude")))
     (folder / "opencode").symlink_to(min(modules.glob("opencode-linux-*/bin/opencode"), key=str))

@@ -26,6 +26,9 @@ def test_from_one_to_another(machine, source, target):
     machine.imported()
     history = ["Q-tool1", "C-tool1", "R-tool1", "A-tool1", "Q-hang", "C-hang"]
 
+    paid = machine.model.recorded(source)
+    machine.model.log.clear()
+
     machine.ask(target, "Q-tool2", hand_over(machine, id, target))
     history += ["Q-tool2", "C-tool2", "R-tool2"]
     assert substance(machine.model.last_turn()) == history
@@ -34,8 +37,8 @@ def test_from_one_to_another(machine, source, target):
         reader = store.read(id)
         assert substance(reader.history("anthropic").request) == [*history, "A-tool2"]
         assert (len(reader.branches()), reader.info().source) == (1, source)
-        paid = [reply.input_tokens for kind, _, reply in machine.model.log if kind == "turn"]
-        assert store.usage.total().input_tokens == sum(paid)
+        paid += machine.model.recorded(target)
+        assert store.usage.total().input_tokens == sum(reply.input_tokens for reply in paid)
 
 
 @pytest.mark.parametrize("target", AGENTS)

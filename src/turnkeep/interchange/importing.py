@@ -52,6 +52,8 @@ class _Seen(Struct, array_like=True):
     sessions: list[str]
     aliases: dict[bytes, str]
     skipped: list[str]
+    revision: int = 1
+    stamps: dict[str, tuple[bytes, str]] = {}
 
 
 def import_sessions(
@@ -207,6 +209,8 @@ class _Run:
             report.format, report.unchanged, report.skipped = seen.format, seen.sessions, seen.skipped
             return ""
         intake = Intake(self._staging, source, report, seen.aliases if seen else {})
+        if seen and seen.revision == REVISION:
+            intake.stamps = seen.stamps
         with source:
             report.format = next(
                 (name for name, module in importers().items() if module.recognises(source)), None
@@ -232,6 +236,8 @@ class _Run:
             now = _Seen(
                 "" if intake.is_incomplete else stamp, report.format or "", sessions, intake.aliases, []
             )
+            now.revision = REVISION
+            now.stamps = {id: one for id, one in intake.stamps.items() if one[1] not in intake.refused}
             now.skipped = report.skipped if not sessions else []
             self._ledger.put(tx, key, now)
 

@@ -16,6 +16,7 @@ from turnkeep.interchange.reading.database import stamp_of
 from turnkeep.interchange.registry import importers, is_companion
 from turnkeep.interchange.report import ImportReport
 from turnkeep.model.errors import StorageError
+from turnkeep.search.indexing import catch_up_if_possible
 from turnkeep.sessions.store import Store
 
 # Seconds between looks. Within these bounds, looking takes a hundredth of the time.
@@ -43,6 +44,8 @@ class Watcher:
             pause = min(max(_SHORTEST, (time.process_time() - started) * _REST), _LONGEST)
             if changed:
                 yield self.take(changed)
+                # So that a search by a reader, who cannot write the index, has little to read through.
+                catch_up_if_possible(self._store._db, self._store._scope.codec)
             time.sleep(pause)
 
     def take(self, files: list[Found]) -> ImportReport | StorageError:

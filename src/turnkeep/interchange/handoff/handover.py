@@ -122,7 +122,8 @@ def _times(messages: list[Message], by_number: dict[int, int], now: int) -> list
     """A message that a repair added has the time of the one before it; a summary, of the one after."""
     times, last = [], min(by_number.values(), default=now)
     for message in messages:
-        times.append(last := by_number.get(number_of(message.id), last))
+        own = by_number.get(number_of(message.id), last)
+        times.append(last := max(own, last) if message.role == "tool" else own)
     for index in reversed(range(len(times) - 1)):
         times[index] = min(times[index], times[index + 1])
     return times

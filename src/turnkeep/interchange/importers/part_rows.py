@@ -12,6 +12,7 @@ from turnkeep.interchange.fields import (
     as_object,
     as_text,
     as_time,
+    digest,
     file_from_url,
     json_column,
     rest_of,
@@ -220,6 +221,24 @@ class Rows:
         return list(
             self._database.select(table, f"session_id = ? ORDER BY {order}", self._session, raw="data")
         )
+
+    def stamp(self, session: Row) -> bytes | None:
+        """It changes with any row of the session. None where rows do not say when they last changed."""
+        database, facts = self._database, []
+        for table in database.tables:
+            if database.has(table, "session_id"):
+                is_dated = database.has(table, "time_updated")
+                if not is_dated and ("message" in table or table == "part"):
+                    return None
+                sql = f"SELECT count(*), {'total(time_updated % 1000000007)' if is_dated else 0}"
+                facts += database.rows(f"{sql} FROM {quoted(table)} WHERE session_id = ?", self._session)
+        return digest(session, facts)
+
+    def began_at(self) -> object:
+        if not self._database.has("message", "time_created"):
+            return None
+        sql = "SELECT min(time_created) AS time FROM message WHERE session_id = ?"
+        return next(self._database.rows(sql, self._session))["time"]
 
     def messages(self, draft: Draft) -> list[Stored]:
         stored = {}

@@ -22,6 +22,7 @@ def read(source: Source, intake: Intake) -> bool:
         if first is None:
             continue
         intake.report.format = name
+        source.problems.clear()  # of reading it as JSON, which it need not be
         for session in chain([first], sessions):
             draft = intake.begin(session.id)
             draft.details.name(session.title)

@@ -32,7 +32,10 @@ class Intake:
         self.staging, self.source, self.report = staging, source, report
         self.aliases = aliases  # kept from one import of this file to the next
         self.is_incomplete = False  # something was refused that a later import should try again
+        self.refused: set[str] = set()
         self.empty_sessions = 0
+        # For a database: by the source's id, how a session stood when it was read, and its id here.
+        self.stamps: dict[str, tuple[bytes, str]] = {}
         self._open: dict[str, Merge] = {}
 
     def begin(
@@ -74,6 +77,14 @@ class Intake:
         merge.draft.details.forked_from = marker.session if marker and marker.written_as != id else ""
         return merge.draft
 
+    def passes_over(self, id: str, stamp: bytes | None) -> bool:
+        """Whether that session of a database is as it was last time, and so need not be read."""
+        earlier, stored_id = self.stamps.get(id, (b"", ""))
+        if earlier != stamp or not self.staging.find(stored_id):
+            return False
+        self.report.unchanged.append(stored_id)
+        return True
+
     def _handed_over(self, marker: Marker, key: bytes) -> Draft | None:
         scope, state = self.staging.scope, self.staging.find(marker.session)
         if not state or not is_marked(scope, state, marker):
@@ -106,6 +117,7 @@ class Intake:
     def stage(self, id: str, state: State | None) -> Staged:
         def on_refusal(reason: str) -> None:
             self.is_incomplete = True
+            self.refused.add(id)
             self.skip(reason)
             if id in self.report.imported:
                 self.report.imported.remove(id)

@@ -40,7 +40,9 @@ class _Joining(Draft):
     def close(self, *, is_whole: bool = True) -> None:
         """The session keeps its own description."""
         given, self.has_content = self.details, True
-        self.details = Details(kind="", updated_ms=given.updated_ms, choices=given.choices, todos=given.todos)
+        self.details = Details(kind="", title_source="", updated_ms=given.updated_ms)
+        if self._grew:
+            self.details.choices, self.details.todos = given.choices, given.todos
         if given.title_source == "user":
             self.details.name(given.title, "user")
         super().close(is_whole=is_whole)
@@ -62,8 +64,9 @@ class HandedOver(_Joining):
             self._has_news = True
             return super().add(message, request, cost)
         number = self._numbers[max(0, bisect_right(self._times, message.time_ms) - 1)]
-        self.position = self._marker.head if message.time_ms == self._marker.last_time else number
-        self._last_added = self.position
+        reached = self._marker.head if message.time_ms == self._marker.last_time else number
+        # Results are written in the order of their calls, which need not be the one in which they came.
+        self.position = self._last_added = max(reached, self.position if message.role == "tool" else 0)
         return number
 
     def keep(self, record: Any, time_ms: int = 0) -> None:

@@ -66,7 +66,7 @@ class Source:
     def objects(self) -> list[dict[str, Any]]:
         """The JSON objects among the first few values, or the first few of an array."""
         values = self.sample
-        if len(values) == 1 and isinstance(values[0], list | LazyArray):
+        if values and all(isinstance(value, list | LazyArray) for value in values):
             values = list(values[0][:_SAMPLE_RECORDS])
         return [value for value in values if isinstance(value, dict)]
 

@@ -50,20 +50,23 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, intake: Intake) -> None:
     if source.database:
-        firsts: dict[tuple[int, str], str] = {}
+        firsts: dict[object, str] = {}
         for row, rows in session_rows(source, source.database, "time_created, id", "id"):
             id, marker = str(row["id"]), Marker.of(json_column(row.get("metadata")))
+            # A fork names no parent, but its copies keep their times.
+            first = firsts.setdefault((rows.began_at() or id, row.get("directory")), id)
+            if intake.passes_over(id, stamp := rows.stamp(row)):
+                continue
             draft = intake.begin(id, marker=marker, recorded_as=id)
             describe(draft, row)
             stored = _with_newer(rows.messages(draft), rows, draft, source)
-            # A fork names no parent, but its copies keep their times.
-            if stored and stored[0].time_ms and not draft.details.parent:
-                first = firsts.setdefault((stored[0].time_ms, as_text(row.get("directory"))), draft.id)
-                if first != draft.id and "(fork #" in as_text(row.get("title")):
-                    draft.details.forked_from = first
+            if first != id and "(fork #" in as_text(row.get("title")) and not draft.details.forked_from:
+                draft.details.forked_from = first
             _add_all(draft, source, stored, as_object(json_column(row.get("revert"))))
             rows.keep_others(draft)
             draft.close()
+            if stamp:
+                intake.stamps[id] = stamp, draft.id
         _report_other_tables(source, source.database)
         return
     for line, export in json_objects(source):
