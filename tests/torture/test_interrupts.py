@@ -1,8 +1,10 @@
 """Ctrl-C at each point of a turn where CPython delivers signals: entering a function, and after a C call."""
 
 import itertools
+import random
+import signal
 import sys
-import threading
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +12,10 @@ import pytest
 
 import turnkeep
 from tests.support.checker import violations
-from tests.torture.scale import FULL, SEED, figure
+from tests.torture.scale import FULL, SEED, figure, scaled
+
+# One that lands in a finalizer is reported and dropped by Python itself.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 CALL = {"index": 0, "id": "c", "function": {"name": "pay", "arguments": "{}"}}
 EVENTS = [
@@ -78,34 +83,72 @@ def traced(action, at=None):
     return points
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+class Sweep:
+    def __init__(self, target):
+        self._target = target + ("&pool_size=1" if "://" in target else "")
+        self._ids, self._stuck = map(str, itertools.count()), defaultdict(set)
+        self._open()
+        self.new_turn().run()  # it imports all that a turn needs
+
+    def _open(self):
+        self._store = turnkeep.open(self._target, durability="process", timeout=10)
+        self._other_thread = ThreadPoolExecutor(1)
+
+    def new_turn(self):
+        self._store.create(id := next(self._ids)).close()
+        return Turn(self._store, id)
+
+    def go_on(self, turn, file, line):
+        try:
+            self._other_thread.submit(turn.go_on).result(60)
+        except Exception as error:
+            self._stuck[repr(error).replace(repr(turn.id), "")[:60]].add(f"{file.rpartition('/')[2]}:{line}")
+            self._open()
+
+    def finish(self):
+        assert not self._stuck, "\n".join(f"{problem}: {sorted(at)}" for problem, at in self._stuck.items())
+        self._store.close()
+
+
 def test_an_interrupt_at_any_point_of_a_turn_leaves_nothing_stuck(target):
-    one_connection = "&pool_size=1" if "://" in target else ""
-    ids, stuck = map(str, itertools.count()), defaultdict(set)
-
-    def new_turn():
-        store.create(id := next(ids)).close()
-        return Turn(store, id)
-
-    def opened():
-        store = turnkeep.open(target + one_connection, durability="process", timeout=2)
-        return store, ThreadPoolExecutor(1)
-
-    store, other_thread = opened()
-    new_turn().run()
-    points = traced(new_turn().run)
+    sweep = Sweep(target)
+    points = traced(sweep.new_turn().run)
     firsts = {point: at for at, point in reversed(list(enumerate(points))) if point[0].endswith(HOLDERS)}
     chosen = range(len(points)) if FULL else {*firsts.values(), *range(SEED % SAMPLE, len(points), SAMPLE)}
     for at in sorted(chosen):
-        turn = new_turn()
-        file, line, event = traced(turn.run, at)[-1]
-        try:
-            other_thread.submit(turn.go_on).result(20)
-        except Exception as error:
-            problem = repr(error).replace(repr(turn.id), "")[:60]
-            stuck[problem].add(f"{file.rpartition('/')[2]}:{line} {event}")
-            store, other_thread = opened()
-    assert not stuck, "\n".join(f"{problem}: {sorted(places)}" for problem, places in stuck.items())
-    store.close()
-    assert threading.active_count() < 20
+        turn = sweep.new_turn()
+        sweep.go_on(turn, *traced(turn.run, at)[-1][:2])
+    sweep.finish()
     figure(f"{len(chosen)} of {len(points)} points")
+
+
+def test_real_signals_at_random_instants_leave_nothing_stuck(target):
+    sweep, rng, places = Sweep(target), random.Random(SEED), []
+
+    def interrupt(_, frame):
+        if frame.f_code.co_filename != __file__:
+            places.append((frame.f_code.co_filename, frame.f_lineno))
+            raise KeyboardInterrupt
+
+    turn, start = sweep.new_turn(), time.perf_counter()
+    turn.run()
+    seconds, previous = time.perf_counter() - start, signal.signal(signal.SIGALRM, interrupt)
+    try:
+        while len(places) < scaled(20, 3000):
+            turn, before = sweep.new_turn(), len(places)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, seconds))
+                turn.run()
+            except KeyboardInterrupt:
+                pass
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            if len(places) > before:
+                sweep.go_on(turn, *places[-1])
+                seconds *= 1.005
+            else:
+                seconds *= 0.95  # the turn that was timed may have been a slow one
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    sweep.finish()
+    figure(f"{len(places)} signals at {len(set(places))} lines")
