@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agents import Agent, Runner, function_tool, set_tracing_disabled
+from agents import Agent, function_tool, set_tracing_disabled
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 import turnkeep.aio
@@ -22,8 +22,7 @@ async def main() -> None:
         model = ScriptedModel([[call], [assistant_message("It is sunny in Oslo.")]])
         agent = Agent("Forecaster", model=model, tools=[weather])
 
-        async with session.run() as durable:
-            result = await Runner.run(agent, "What is the weather in Oslo?", **durable)
+        result = await session.turn(agent, "What is the weather in Oslo?")
         print(result.final_output)
 
 

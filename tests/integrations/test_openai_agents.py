@@ -193,7 +193,7 @@ def test_a_run_that_pauses_for_approval_goes_on_and_its_state_works_only_once(st
     async def main():
         session, agent = TurnkeepSession("s", store), agent_with(tmp_path, BOTH_CALLS, DONE, approval=True)
         saved = (await run(session, agent, "pay")).to_state().to_json()
-        assert statuses(store, "s") == {"slow": "pending", "charge": "finished"}
+        assert statuses(store, "s") == {"slow": "waiting", "charge": "finished"}
 
         async def approve():
             state = await RunState.from_json(agent, saved)

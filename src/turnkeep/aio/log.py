@@ -15,6 +15,8 @@ class SessionLog(_Attached[log.SessionLog]):
     get = awaited(log.SessionLog.get)
     entries = awaited(log.SessionLog.entries)
     write = awaited(log.SessionLog.write)
+    stream = awaited(log.SessionLog.stream)
+    end_stream = awaited(log.SessionLog.end_stream)
 
     @property
     def id(self) -> str:

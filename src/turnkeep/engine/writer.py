@@ -331,15 +331,19 @@ class Writer(View):
         *,
         durable: bool = True,
         opens_reply: bool = False,
+        ends_reply: bool = False,
     ) -> list[Entry]:
         """Append `entries` and run `also`, in one fenced transaction. Returns the entries as stored.
 
         A stop or a decision may get in first. If the entries depend on that, this raises `Overtaken`.
+        With `ends_reply` they take the place of the saved deltas.
         """
         with self.lock:
             self.sync()
             self.check_lease()
             head = self.state.head
+            if ends_reply:
+                also = steps(lambda tx: streams.clear(tx, self.state.log), also)
             while True:
                 self.heed_stop()
                 if (opens_reply or carries_turn_on(entries)) and self.logged_status() == "stopped":
@@ -347,11 +351,13 @@ class Writer(View):
                 if self.state.head != head:
                     check_still_fit(self, entries)
                 voided = self._held_calls(entries)
-                is_replying = opens_reply or self._interrupt_reply is not None
+                is_replying = opens_reply or (self._interrupt_reply is not None and not ends_reply)
                 try:
                     stored = self._append(name, entries, also, durable=durable, is_replying=is_replying)
                 except Moved:
                     continue
+                if ends_reply:
+                    self.state.streaming = 0
                 if voided:
                     _warn_of(self.id, [call for call in voided if call.status == "skipped"])
                 return stored

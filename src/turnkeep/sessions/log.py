@@ -1,5 +1,6 @@
 """The low-level face of a session, for adapters of frameworks that run the agent loop themselves."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -7,20 +8,23 @@ from contextlib import suppress
 from typing import Any
 
 from turnkeep import providers
-from turnkeep.engine.branching import taking_off
+from turnkeep.engine import handover
 from turnkeep.engine.content import messages_from
 from turnkeep.engine.fence import Guest
+from turnkeep.engine.handover import CallChange, Handover
+from turnkeep.engine.heard import HeardReply
 from turnkeep.engine.overtaking import Overtaken
 from turnkeep.engine.view import Scope
 from turnkeep.engine.writer import Writer
-from turnkeep.model.entries import CallUpdate, Entry, Jump, Note, message_id, now_ms, number_of
+from turnkeep.model.entries import Note
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
-from turnkeep.model.messages import Message, ToolResult
+from turnkeep.model.messages import Message
+from turnkeep.model.usage import UsageFact
 from turnkeep.model.values import plain
 from turnkeep.state import checks
 from turnkeep.state.entries import checked_key, kind_of
 from turnkeep.storage import catalog
-from turnkeep.storage.database import Conflict, Transaction
+from turnkeep.storage.database import Conflict
 from turnkeep.storage.record_lookup import SessionRecords
 
 Given = Mapping[str, Any] | Callable[[list[Message]], Mapping[str, Any]] | None
@@ -41,10 +45,11 @@ class SessionLog:
         writer: Writer | None,
         settle: Callable[[], object] = lambda: None,
     ) -> None:
-        self.id, self._kind = id, kind_of(name)
+        self.id, self._name, self._kind = id, name, kind_of(name)
         self._records = SessionRecords(scope.db, scope.codec, id, self._kind)
         self._scope, self._writer, self._settle = scope, writer, settle
         self._is_guest = writer is None
+        self._heard: HeardReply | None = None
         self._lock = threading.RLock() if writer is None else writer.lock
 
     def version(self) -> str:
@@ -99,6 +104,11 @@ class SessionLog:
         after: str | None = None,
         replacing: str | None = None,
         expect: str | None = None,
+        calls: Mapping[str, CallChange] | None = None,
+        usage: Sequence[UsageFact] = (),
+        summary: str | None = None,
+        keep_from: str | None = None,
+        ends_turn: bool = False,
     ) -> tuple[list[Message], str]:
         """Add messages and set entries, all or nothing. Returns the stored messages and the new version.
 
@@ -106,9 +116,14 @@ class SessionLog:
         follow the end of the active branch; or the message `after`, on any branch ("" for none); or take
         the place of the message `replacing` and all after it. If the version is not `expect`, nothing is
         written, and `InvalidState` has the code "log_changed".
+
+        `calls` gives unanswered calls a status, by the provider's id. `usage` counts requests, each key
+        once. A `summary` takes the place of the context so far, or of that before the message `keep_from`.
+        With `ends_turn` no reply is needed, whatever the conversation ends in.
         """
-        if after is not None and replacing is not None:
-            raise InvalidInput("give `after` or `replacing`, not both")
+        given = Handover(after, replacing, calls or {}, usage, summary, keep_from, bool(ends_turn))
+        given.check()
+        changes = functools.partial(_changes, entries)
         with self._lock:
             is_stale = self._writer is None or expect not in (None, _version(self._writer))
             while True:
@@ -118,12 +133,39 @@ class SessionLog:
                 # A redaction that this write is the first to meet must still make the caller read again.
                 revision = writer.state.revision
                 try:
-                    stored = _commit(writer, self._kind, parsed, entries, after, replacing)
+                    stored = handover.commit(writer, self._kind, parsed, changes, given, self._live())
                     return stored, _version(writer, revision)
                 except (Conflict, SessionNotFound, Overtaken) as error:
                     if not (self._is_guest or isinstance(error, Overtaken)):
                         raise
                     is_stale = True
+
+    def stream(self, text: str, *, reasoning: bool = False) -> None:
+        """Record more of the reply under way, for followers and against a kill. It needs the lease.
+
+        The next `write` of a reply takes the place of this text. If none comes, it is kept as interrupted,
+        for display alone.
+        """
+        with self._lock:
+            if self._is_guest or self._writer is None:
+                raise InvalidState("stream() needs the lease; get the log from session.log()")
+            self._heard = self._live() or HeardReply(self._writer).__enter__()
+            self._heard.write(text, reasoning=reasoning)
+
+    def end_stream(self, *, keep: bool = True) -> None:
+        """No reply will be written for the streamed text. Keep it as interrupted, or drop it."""
+        with self._lock:
+            if (heard := self._live()) is None:
+                return
+            if keep:
+                heard.cut_short()
+            else:
+                assert self._writer is not None
+                self._writer.commit_stream("reply", [Note("", None)], None)
+                heard.give_way()
+
+    def _live(self) -> HeardReply | None:
+        return self._heard if self._heard and self._heard.is_open else None
 
     def _current(self) -> Writer | None:
         writer = self._writer
@@ -157,7 +199,7 @@ class SessionLog:
     def _create(self) -> bool:
         """Whether the session is there now, and not in the trash. No lease is taken, not even briefly."""
         db, codec = self._scope.db, self._scope.codec
-        new = catalog.NewSession(id=self.id, directory=checks.normal_directory(os.curdir))
+        new = catalog.NewSession(id=self.id, directory=checks.normal_directory(os.curdir), source=self._name)
         with suppress(Conflict):  # the write that follows syncs this one too
             db.write("create", lambda tx: catalog.insert(tx, codec, new), durable=False)
         return self._current() is not None
@@ -181,51 +223,9 @@ def _parsed(messages: Sequence[Any], format: str | None) -> list[Message]:
     return parsed
 
 
-def _commit(
-    writer: Writer, kind: str, messages: list[Message], given: Given, after: str | None, replacing: str | None
-) -> list[Message]:
-    writer.check_idle()
-    entries: list[Entry] = [*messages]
-    if after is not None:
-        # Nothing says whether the calls that are open there ran on another branch.
-        target = number_of(writer.message(after).id) if after else 0
-        moving: list[Entry] = [Jump(target, "switch", now_ms()), CallUpdate("", "unknown")]
-        entries = _moved(writer, moving, messages)
-    elif replacing is not None:
-        entries = _moved(writer, taking_off(writer, replacing), messages)
+def _changes(given: Given, messages: list[Message]) -> dict[str, Any]:
     if callable(given):
-        writer.stamp(entries)
         given = given(messages)
     if given is not None and not isinstance(given, Mapping):
         raise InvalidInput(f"`entries` is a dict from key to value, not a {type(given).__name__}")
-    changes = {checked_key(key): plain(value) for key, value in given.items()} if given else {}
-    if not entries and not changes:
-        return []
-
-    def change(tx: Transaction) -> None:
-        records = writer.records(kind, object)
-        for key, value in changes.items():
-            if value is None:
-                records.delete(tx, key)
-            else:
-                records.put(tx, key, value)
-        if not entries:
-            catalog.note_activity(tx, writer.state.log)
-
-    # With no message the head moves all the same, so that the fence and the version cover the write.
-    stored = writer.commit("append", entries or [Note("", None)], change if changes else None)
-    for part in (part for message in messages for part in message.parts) if writer.running else ():
-        if isinstance(part, ToolResult):
-            writer.call_ended(part.call_key)
-    return [entry for entry in stored if isinstance(entry, Message)]
-
-
-def _moved(writer: Writer, moving: list[Entry], messages: list[Message]) -> list[Entry]:
-    """Results answer the calls of the branch that they join, not of the one that is left."""
-    log, target = writer.log, moving[0].to if isinstance(moving[0], Jump) else 0
-    spans = log.branch(target, log.context_start(target)) if target else []
-    pairing, nonce = writer.fold(log.read(spans)).pairing(), os.urandom(6).hex()
-    for number, message in enumerate(messages, writer.state.head + 1 + len(moving)):
-        message.time_ms = message.time_ms or now_ms()
-        pairing.link(message, message_id(number, nonce))
-    return [*moving, *messages]
+    return {checked_key(key): plain(value) for key, value in given.items()} if given else {}

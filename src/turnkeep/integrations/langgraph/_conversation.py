@@ -1,16 +1,24 @@
-"""A thread's messages, each stored once under a number. The session's active branch follows the graph."""
+"""A thread's messages, each stored once under a number. The session's active branch follows the graph.
 
+A message that the session got first, as a worker's prompt or a journaled result, gets its number by an entry.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
 from turnkeep import Message, SessionLog
-from turnkeep.integrations._skeletons import fill, hollow
-from turnkeep.integrations._stores import damaged
+from turnkeep.integrations.kit import fill, hollow
+from turnkeep.integrations.kit._items import repeats
+from turnkeep.integrations.kit._recorder import is_question
+from turnkeep.integrations.kit._stores import damaged
 from turnkeep.integrations.langgraph._messages import FORMAT, TYPES, neutral
 from turnkeep.integrations.langgraph._values import Codec, add_number, tagged
 
 START = -1
+ADOPTED = "m/"
+Write = Callable[..., tuple[list[Message], str]]
 
 
 class _Stored(NamedTuple):
@@ -39,18 +47,38 @@ class Conversation:
         # The last list that was followed: the class, fields and extra fields of each message, and its tree.
         self._seen: list[tuple[type, dict[str, Any], dict[str, Any]]] = []
         self._seen_tree: list[Any] = []
+        self._numbers: dict[str, int] = {}  # by the id in the session
+        adopted = {id: wire for id, *wire in log.entries(ADOPTED).values()}
         for message in log.messages():
-            if message.format == FORMAT:
-                number, name, skeleton = message.wire
+            if wire := adopted.get(message.id) or (message.wire if message.format == FORMAT else None):
+                number, name, skeleton = wire
                 self._remember(number, _Stored(name, fill(skeleton, [message]), message.id))
+                self._numbers[message.id] = number
         self._read_branch()
 
     def _read_branch(self) -> None:
         context = self.log.context()
-        self._active = {message.wire[0] for message in context if message.format == FORMAT}
-        self._tip = max(self._active, default=START)
-        # A program that used the plain API may have gone on from the tip.
-        self._ends_at_tip = not context or context[-1].format == FORMAT
+        self._active = {self._numbers[message.id] for message in context if message.id in self._numbers}
+        self.tip = max(self._active, default=START)
+        self.may_have_loose = True
+
+    def loose(self) -> list[Message]:
+        """The messages at the end that have no number: results written ahead, and those of the plain API."""
+        found = []
+        for message in reversed(self.log.context()) if self.may_have_loose else ():
+            if message.id not in self._numbers:
+                found += [] if is_question(message) else [message]
+            elif message.role != "tool":
+                break
+        self.may_have_loose = bool(found)
+        return found[::-1]
+
+    def message(self, id: str) -> Message:
+        """By its id in the session."""
+        for source in (self.log.context, self.log.messages):
+            if found := next((message for message in reversed(source()) if message.id == id), None):
+                return found
+        raise damaged(self.log.id, "the result of a tool")
 
     def _remember(self, number: int, stored: _Stored) -> None:
         self._stored[number] = stored
@@ -106,7 +134,7 @@ class Conversation:
             start = [(type(one), one.__dict__, one.__pydantic_extra__) for one in values[: len(self._seen)]]
         except AttributeError:
             return [], []
-        if not start or not _equal(start, self._seen) or self._seen_tree[-1]["v"][1] - 1 != self._tip:
+        if not start or not _equal(start, self._seen) or self._seen_tree[-1]["v"][1] - 1 != self.tip:
             return [], []
         return self._seen, [tagged("span", [*span["v"]]) for span in self._seen_tree]
 
@@ -128,20 +156,43 @@ class Conversation:
         step.added.append(message)
         return number
 
-    def write(self, step: Step, entries: dict[str, Any], expect: str) -> str:
+    def write(self, step: Step, write: Write, entries: dict[str, Any], **options: Any) -> str:
         """Store the step and `entries` together. Returns the new version."""
-        branches = step.anchor != self._tip or bool(step.added and not self._ends_at_tip)
-        after = None
-        if branches:
-            after = "" if step.anchor == START else self._stored[step.anchor].id
-        stored, version = self.log.write(step.added, entries=entries, after=after, expect=expect)
-        for message in stored:
-            self._tip = number = message.wire[0]
+        loose = self.loose() if step.added and step.anchor == self.tip else []
+        adopted = self._adopted(step.added, loose)
+        # What a program added through the plain API, and the graph passes over, is left on a branch.
+        branches = step.anchor != self.tip or any(message.role != "tool" for message in loose)
+        adopted = {} if branches else adopted
+        for number, message in adopted.items():
+            name, fields = self.at(number)
+            entries[f"{ADOPTED}{number:010}"] = [message.id, number, name, hollow(fields, [message])]
+        new = [message for message in step.added if message.wire[0] not in adopted]
+        after = self._id_at(step.anchor) if branches else None
+        stored, version = write(new, entries=entries, after=after, **options)
+        for number, message in sorted({**adopted, **{one.wire[0]: one for one in stored}}.items()):
+            self.tip = self._numbers[message.id] = number
             self._stored[number] = _Stored(*self.at(number), message.id)
             self._active.add(number)
         if branches:
             self._read_branch()
         return version
+
+    def _adopted(self, added: list[Message], loose: list[Message]) -> dict[int, Message]:
+        """Those of `loose` that new messages repeat, by their numbers. They are taken from the list."""
+        adopted = {}
+        for message in added if loose else ():
+            label = self.at(message.wire[0])[1].get("id")
+            if same := next((one for one in loose if one.id == label or repeats(message, one)), None):
+                loose[:] = [one for one in loose if one is not same]
+                adopted[message.wire[0]] = same
+        return adopted
+
+    def _id_at(self, anchor: int) -> str:
+        """Results are stored as their tools end, so the anchor need not be the last of its round."""
+        if anchor in self._active:
+            ids = (message.id for message in reversed(self.log.context()))
+            return next(id for id in ids if self._numbers.get(id, anchor + 1) <= anchor)
+        return "" if anchor == START else self._stored[anchor].id
 
 
 def _equal(one: object, other: object) -> bool:

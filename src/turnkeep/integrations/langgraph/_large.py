@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnkeep import SessionLog
-from turnkeep.integrations._stores import damaged, digest
+from turnkeep.integrations.kit._stores import damaged, digest
 from turnkeep.integrations.langgraph._values import tagged
 
 PREFIX = "value/"

@@ -1,11 +1,13 @@
 """LangChain's messages as neutral ones."""
 
+import base64
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core import messages as lc
 
 from turnkeep import File, Message, Origin, Reasoning, Text, ToolCall, ToolResult, Usage
-from turnkeep.integrations._skeletons import file_from, json_text
+from turnkeep.integrations.kit._skeletons import file_from, json_text
 
 FORMAT = "langgraph"
 
@@ -25,7 +27,7 @@ TYPES = frozenset(CLASSES.values())
 
 
 def neutral(message: lc.BaseMessage) -> Message:
-    parts = _parts(message)
+    parts = parts_of(message)
     if isinstance(message, lc.ToolMessage):
         content = message.content
         shown = (
@@ -64,7 +66,7 @@ def _reply(message: lc.AIMessage, parts: list[Text | File | Reasoning]) -> Messa
     return reply
 
 
-def _parts(message: lc.BaseMessage) -> list[Text | File | Reasoning]:
+def parts_of(message: lc.BaseMessage) -> list[Text | File | Reasoning]:
     if isinstance(message.content, str):
         return [Text(message.content)] if message.content else []
     return [part for block in message.content if (part := _part(block))]
@@ -92,6 +94,39 @@ def _part(block: Any) -> Text | File | Reasoning | None:
         or _text(block, "image_url")
         or _text(block, "image_url", "url"),
     )
+
+
+def from_neutral(message: Message) -> lc.BaseMessage:
+    """A message of the plain API that is no tool's result. Its id tells it when it comes back."""
+    if message.role == "assistant":
+        calls = [{"id": call.id, "name": call.name, "args": call.arguments} for call in message.tool_calls]
+        return lc.AIMessage(message.text, tool_calls=calls, id=message.id)
+    if message.role == "tool":
+        [result, *_] = (part for part in message.parts if isinstance(part, ToolResult))
+        return result_message(result, None).model_copy(update={"id": message.id})
+    kind = lc.SystemMessage if message.role == "system" else lc.HumanMessage
+    return kind(_content(message.parts), id=message.id)
+
+
+def result_message(result: ToolResult, name: str | None) -> lc.ToolMessage:
+    content = result.content if isinstance(result.content, str) else _content(result.content)
+    status = "error" if result.is_error else "success"
+    return lc.ToolMessage(content, tool_call_id=result.call_id, name=name, status=status)
+
+
+def _content(parts: Sequence[object]) -> Any:
+    blocks: list[dict[str, Any]] = []
+    for part in parts:
+        if isinstance(part, Text):
+            blocks.append({"type": "text", "text": part.text})
+        elif isinstance(part, File):
+            kind = part.media_type.partition("/")[0]
+            source = (
+                {"url": part.url} if part.data is None else {"base64": base64.b64encode(part.data).decode()}
+            )
+            kind = kind if kind in ("image", "audio", "video") else "file"
+            blocks.append({"type": kind, "mime_type": part.media_type, **source})
+    return blocks[0]["text"] if len(blocks) == 1 and "text" in blocks[0] else blocks
 
 
 def _text(value: Any, *path: str) -> str | None:

@@ -1,7 +1,8 @@
 """LangGraph's `BaseCheckpointSaver`. A thread is a session."""
 
 import functools
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+import random
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -17,15 +18,19 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.types import INTERRUPT
 
-from turnkeep import InvalidInput, Session
+from turnkeep import InvalidInput, InvalidState
 from turnkeep.aio import off_loop
-from turnkeep.integrations._stores import RECENT_SESSIONS, AnyStore, Run, destroy, synchronous
-from turnkeep.integrations.langgraph import _upkeep
+from turnkeep.integrations.kit import Recorder, Run, Sessions
+from turnkeep.integrations.kit._sessions import RECENT_SESSIONS
+from turnkeep.integrations.kit._stores import AnyStore, destroy
+from turnkeep.integrations.langgraph import _moving, _upkeep
+from turnkeep.integrations.langgraph._run import Answer, GraphRun
 from turnkeep.integrations.langgraph._thread import MARKER, NAME, Thread, config_of
 
 
-class TurnkeepSaver(BaseCheckpointSaver[int]):
+class TurnkeepSaver(BaseCheckpointSaver[Any]):
     """Give it to `compile(checkpointer=...)`. It serves synchronous and asynchronous graphs alike.
 
     The messages in the state's `channel` are the session's conversation. `serde` is used only for
@@ -41,34 +46,78 @@ class TurnkeepSaver(BaseCheckpointSaver[int]):
                 " encrypt the disk or the database instead"
             )
         super().__init__(serde=serde)
-        self._store = sync = synchronous(store)
-        self._channel = channel
-        self._recent = functools.lru_cache(RECENT_SESSIONS)(lambda id: Thread(sync.log(id, NAME), channel))
-        self._leased: dict[str, Thread] = {}
+        self._sessions = sessions = Sessions(store, NAME)
+        self._store, self._channel = sessions.store, channel
+        self._recent = functools.lru_cache(RECENT_SESSIONS)(
+            lambda id: Thread(sessions.unleased_log(id), channel)
+        )
+        self._runs: dict[str, GraphRun] = {}
+        self._interrupted: set[str] = set()  # checkpoints whose interrupt was stored before them
 
-    def run(self, thread_id: Any, *, wait: float = 0) -> Run[RunnableConfig]:
+    def run(
+        self,
+        thread_id: Any,
+        *,
+        wait: float = 0,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        parent: str | None = None,
+        answer: Answer | None = None,
+    ) -> Run[RunnableConfig]:
         """Hold the thread's lease for a block, and get a config for it.
 
             with saver.run("thread-1") as config:
                 graph.invoke({"messages": ["Hello"]}, config)
 
-        A busy thread raises `SessionBusy` after `wait` seconds.
+        A busy thread raises `SessionBusy` after `wait` seconds. Once its held calls are decided, an interrupt
+        returns True or False, or what `answer` makes of those calls.
         """
         id = str(thread_id)
+        held: list[Thread] = []
 
-        def begin(session: Session) -> RunnableConfig:
-            self._leased[id] = self._recent(id)
-            self._leased[id].use(session.log(NAME))
-            return {"configurable": {"thread_id": thread_id}}
+        def begin(recorder: Recorder) -> RunnableConfig:
+            held.append(thread := self._recent(id))
+            thread.use(recorder.log, recorder)
+            self._runs[id] = GraphRun(recorder, thread, self.serde, self._channel)
+            return self._runs[id].config(thread_id, answer)
 
         def end() -> None:
-            if thread := self._leased.pop(id, None):
-                thread.use(self._store.log(id, NAME))
+            try:
+                if run := self._runs.pop(id, None):
+                    run.end()
+            finally:
+                if held:
+                    held.pop().use(self._sessions.unleased_log(id))
 
-        return Run(self._store, id, wait, begin, end)
+        return self._sessions.run(id, begin, end, wait=wait, key=key, metadata=metadata, parent=parent)
+
+    def copy_from(self, saver: BaseCheckpointSaver[Any], thread_ids: Iterable[Any] | None = None) -> int:
+        """Copy those threads, or all, from another saver. Returns the number of checkpoints that were new.
+
+        It may be called again, to finish a copy or to bring in what has been added since.
+        """
+        if not isinstance(saver, BaseCheckpointSaver) or isinstance(thread_ids, str):
+            raise InvalidInput("copy_from() takes a checkpoint saver, and perhaps a list of thread ids")
+        copied = 0
+        for id in _moving.thread_ids_in(saver) if thread_ids is None else map(str, thread_ids):
+            has = {record["id"] for record in self._thread(id).records(None, None, None, None)}
+            if not has and self._thread(id).log.context():
+                raise InvalidState(
+                    f"session {id!r} exists, and is no thread of LangGraph", code="session_exists"
+                )
+            copied += _moving.copy_thread(saver, self, id, has)
+        return copied
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """A thread that came from another saver may count in text, and versions must stay comparable."""
+        if isinstance(current, str):
+            number = current.partition(".")[0]
+            return f"{int(number) + 1:0{len(number)}}.{random.random():016}"
+        return 1 if current is None else current + 1
 
     def _thread(self, thread_id: Any) -> Thread:
-        return self._leased.get(str(thread_id)) or self._recent(str(thread_id))
+        run = self._runs.get(str(thread_id))
+        return run.thread if run else self._recent(str(thread_id))
 
     def _place(self, config: RunnableConfig) -> tuple[Thread, str]:
         settings = config.get("configurable", {})
@@ -120,13 +169,28 @@ class TurnkeepSaver(BaseCheckpointSaver[int]):
         thread, ns = self._place(config)
         metadata = get_checkpoint_metadata(config, metadata)
         thread.put(self.serde, ns, get_checkpoint_id(config), checkpoint, metadata, new_versions)
+        if checkpoint["id"] in self._interrupted:
+            self._interrupted.discard(checkpoint["id"])
+            thread.hold_open_calls()
         return config_of(config["configurable"]["thread_id"], ns, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         thread, ns = self._place(config)
-        thread.put_writes(self.serde, ns, config["configurable"]["checkpoint_id"], writes, task_id, task_path)
+        id = config["configurable"]["checkpoint_id"]
+        thread.put_writes(self.serde, ns, id, writes, task_id, task_path)
+        if ns or not (interrupts := [value for channel, value in writes if channel == INTERRUPT]):
+            return
+        if run := self._runs.get(thread.log.id):
+            run.interrupted(
+                one for each in interrupts for one in (each if isinstance(each, Sequence) else [each])
+            )
+            return
+        self._interrupted.add(id)
+        if thread.records("", id, None, 1):
+            self._interrupted.discard(id)
+            thread.hold_open_calls()
 
     def delete_thread(self, thread_id: str) -> None:
         """Destroy the thread's session for good."""

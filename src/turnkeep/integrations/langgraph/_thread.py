@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
@@ -17,14 +18,16 @@ from langgraph.checkpoint.base import (
     writes_sort_key,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.constants import START as INPUT
+from msgspec.structs import replace
 
-from turnkeep import SessionLog
-from turnkeep.integrations._stores import digest, until_unchanged
+from turnkeep import InvalidState, Message, Origin, SessionLog, UsageFact
+from turnkeep.integrations.kit import Recorder, fill, hollow
+from turnkeep.integrations.kit._stores import digest, until_unchanged
 from turnkeep.integrations.langgraph import _large
 from turnkeep.integrations.langgraph._conversation import START, Conversation, Step
 from turnkeep.integrations.langgraph._grouping import Grouping
+from turnkeep.integrations.langgraph._private import DeltaSnapshot
 from turnkeep.integrations.langgraph._values import Codec, tagged
 
 Record = dict[str, Any]
@@ -33,6 +36,9 @@ NAME = "langgraph"
 MARKER = "thread"
 CHECKPOINTS = "c/"
 WRITES = "w/"
+# What the tools of a step have done, until the step's own checkpoint is stored.
+JOURNAL = "j/"
+_LONGEST_WAIT = 60
 _PLAIN_FIELDS = ("v", "ts", "channel_versions", "versions_seen", "updated_channels")
 # For how many checkpoints the pending writes are kept in memory.
 _RECENT_CHECKPOINTS = 8
@@ -46,6 +52,10 @@ def writes_prefix(ns: str, id: str) -> str:
     return f"{WRITES}{ns and digest(ns)}/{id}/"
 
 
+def journal_key(ns: str, id: str | None = None) -> str:
+    return f"{JOURNAL}{ns and digest(ns)}/{'' if id is None else digest(id)}"
+
+
 def config_of(thread_id: Any, ns: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": id}}
 
@@ -56,6 +66,7 @@ class _Batch:
 
     entries: dict[str, Any] = field(default_factory=dict)
     step: Step | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 class _Change(NamedTuple):
@@ -70,18 +81,27 @@ class Thread:
         self.log, self._channel = log, channel
         self._lock = threading.RLock()
         self._version: str | None = None
+        self._recorder: Recorder | None = None
+        self._checkpoint_stored = threading.Condition(self._lock)
+        self._checkpoints: set[str] = set()  # those that the present run has stored or read
+        self._billed: set[str] = set()  # the replies that it has counted
         self._changes = Grouping(self._lock, self._commit)
 
-    def use(self, log: SessionLog) -> None:
+    def use(self, log: SessionLog, recorder: Recorder | None = None) -> None:
         """Write through this log from now on, as when a lease is taken or given up."""
         with self._lock:
-            self.log = log
+            self.log, self._recorder = log, recorder
+            self._checkpoints, self._billed = set(), set()
             if self._version is not None:
                 self._conversation.log = log
+
+    def _write(self, messages: Sequence[Message] = (), **options: Any) -> tuple[list[Message], str]:
+        return (self._recorder or self.log).write(messages, **options)
 
     def _catch_up(self) -> None:
         if (version := self.log.version()) != self._version:
             self._conversation = Conversation(self.log)
+            self._journal = self.log.entries(JOURNAL)
             self._version = version
             self._forget_entries()
 
@@ -108,8 +128,10 @@ class Thread:
             for prefix in [*self._writes][:-_RECENT_CHECKPOINTS]:
                 del self._writes[prefix]
             if batch.step:
-                return self._conversation.write(batch.step, batch.entries, version)
-            return self.log.write(entries=batch.entries, expect=version)[1]
+                return self._conversation.write(
+                    batch.step, self._write, batch.entries, expect=version, **batch.options
+                )
+            return self._write(entries=batch.entries, expect=version)[1]
 
         self._change(work)
         return group
@@ -138,13 +160,15 @@ class Thread:
             )
         return [r for r in found.values() if r["id"] == (id or r["id"]) and (not before or r["id"] < before)]
 
-    def decode(self, serde: SerializerProtocol, tree: Any) -> Any:
+    def decode(self, serde: SerializerProtocol, tree: Any, filled_from: str | None = None) -> Any:
         with self._lock:
             self._catch_up()
+            tree = fill(tree, [self._conversation.message(filled_from)]) if filled_from else tree
             return Codec(serde, self._conversation).decode(tree)
 
     def tuple_of(self, serde: SerializerProtocol, record: Record) -> CheckpointTuple:
         ns, id, parent = record["ns"], record["id"], record["parent"]
+        self._is_stored(id)
         writes = [
             [task, channel, tree]
             for task, channel, tree in _in_order(self.log.entries(writes_prefix(ns, id)))
@@ -222,8 +246,117 @@ class Thread:
             self._has |= {key for key in entries if key == MARKER or key.startswith(_large.PREFIX)}
             batch.entries[checkpoint_key(ns, checkpoint["id"])] = self._last = record
             batch.step = step
+            if step and step.added:
+                batch.options = self._facts_of(step.added, checkpoint["ts"])
+            if metadata.get("source") == "loop":
+                for key in [key for key in self._journal if key.startswith(journal_key(ns))]:
+                    del self._journal[key]
+                    batch.entries[key] = None
 
         self._changes.submit(_Change(add_to, is_checkpoint=True))
+        self._is_stored(checkpoint["id"])
+
+    def _facts_of(self, added: list[Message], written_at: str) -> dict[str, Any]:
+        """Usage that no callback has counted, and in a run, the calls that are now the graph's to make."""
+        usage, at = [], datetime.fromisoformat(written_at)
+        for message in added:
+            message.time_ms = int(at.timestamp() * 1000)
+            id = self._conversation.at(message.wire[0])[1].get("id") or ""
+            if message.usage and id not in self._billed and journal_key("", id) not in self._journal:
+                origin = message.origin or Origin()
+                usage.append(
+                    UsageFact(
+                        key=id[:500],
+                        kind="request",
+                        name=origin.model,
+                        provider=origin.provider,
+                        tokens=message.usage,
+                        started_at=at,
+                    )
+                )
+        calls = added[-1].tool_calls if self._recorder else ()
+        return {"usage": usage, "calls": {call.id: "running" for call in calls}}
+
+    def _is_stored(self, checkpoint_id: str) -> None:
+        if self._recorder:
+            with self._checkpoint_stored:
+                self._checkpoints.add(checkpoint_id)
+                self._checkpoint_stored.notify_all()
+
+    def wait_for(self, checkpoint_id: str) -> None:
+        """LangGraph may start a step while the checkpoint before it is still being stored."""
+        with self._checkpoint_stored:
+            if not self._checkpoint_stored.wait_for(
+                lambda: checkpoint_id in self._checkpoints, _LONGEST_WAIT
+            ):
+                raise InvalidState(
+                    f"thread {self.log.id!r} did not store the call's checkpoint, so no tool runs"
+                )
+
+    def journal_entry(self, key: str) -> Any:
+        with self._lock:
+            self._catch_up()
+            return self._journal.get(key)
+
+    def note(self, journal: dict[str, Any] | None = None, **options: Any) -> None:
+        """Change the journal, and whatever else `SessionLog.write` can."""
+
+        def work(version: str) -> str:
+            self._journal = {key: one for key, one in (self._journal | (journal or {})).items() if one}
+            return self._write(entries=journal, expect=version, **options)[1]
+
+        self._change(work)
+
+    def note_output(self, serde: SerializerProtocol, key: str, output: Any, result: Message | None) -> None:
+        """`result` joins the conversation at once, and gets its number when the step ends."""
+
+        def work(version: str) -> str:
+            tree = Codec(serde, self._conversation).encode(output)
+
+            def entries(stored: list[Message]) -> dict[str, Any]:
+                id = stored[0].id if stored else None
+                self._journal[key] = {"output": hollow(tree, stored) if stored else tree, "message": id}
+                return {key: self._journal[key]}
+
+            self._conversation.may_have_loose = True
+            return self._write(
+                [replace(result, format="")] if result else [], entries=entries, expect=version
+            )[1]
+
+        self._change(work)
+
+    def note_billed(self, reply_id: str, *, lasting: bool) -> None:
+        """A subgraph's reply may join the conversation in another process, and must not count again."""
+        self._billed.add(reply_id)
+        if lasting:
+            self.note({journal_key("", reply_id): "billed"})
+
+    def has_message(self, message: BaseMessage) -> bool:
+        with self._lock:
+            self._catch_up()
+            return bool(message.id) and self._conversation.has_like({"id": message.id})
+
+    def hold_open_calls(self) -> None:
+        """For an interrupt outside a run, of which nothing else tells."""
+        with self._lock:
+            reply = next(
+                (message for message in reversed(self.log.context()) if message.role != "tool"), None
+            )
+            if ids := [call.id for call in (reply.tool_calls if reply else ()) if call.status == "unknown"]:
+                self.note(calls=dict.fromkeys(ids, "waiting"))
+
+    def beyond_the_graph(self) -> tuple[list[Message], str | None]:
+        """What the plain API has added, and the checkpoint to go back to if it has moved the branch."""
+        with self._lock:
+            self._catch_up()
+            loose, tip = self._conversation.loose(), self._conversation.tip
+            has_prompt = any(message.role != "tool" for message in loose)
+            latest = self.records("", None, None, 1)
+            moved = bool(latest) and latest[0]["tip"] != tip
+            earlier = (
+                [one for one in self.records("", None, None, None) if one["tip"] == tip] if moved else []
+            )
+            return loose if has_prompt else [], earlier[-1]["id"] if earlier else None
 
     def _record(self, ns: str, id: str | None) -> Record | None:
         if not id:
@@ -237,7 +370,7 @@ class Thread:
     ) -> Step:
         """Work out the new messages. Adds their channel to `values`, and what led to them to `entries`."""
         value = checkpoint["channel_values"].get(self._channel)
-        messages = value.value if isinstance(value, _DeltaSnapshot) else value
+        messages = value.value if isinstance(value, DeltaSnapshot) else value
         if type(messages) is list:
             step, tree = self._conversation.follow(codec, messages)
             values[self._channel] = (

@@ -1,8 +1,12 @@
 """Copying threads, and choosing checkpoints to remove."""
 
-from turnkeep import InvalidState, SessionLog
+from msgspec.structs import replace
+
+from turnkeep import InvalidState, Message, SessionLog
+from turnkeep.integrations.kit import fill
+from turnkeep.integrations.langgraph._conversation import ADOPTED
 from turnkeep.integrations.langgraph._messages import FORMAT
-from turnkeep.integrations.langgraph._thread import Record
+from turnkeep.integrations.langgraph._thread import JOURNAL, Record
 
 
 def of_runs(run_ids: set[str], records: list[Record]) -> list[Record]:
@@ -34,8 +38,18 @@ def copy(source: SessionLog, target: SessionLog) -> None:
         raise InvalidState(
             f"thread {target.id!r} exists; delete it, or copy to another", code="session_exists"
         )
+    # A message whose number is in an entry gets it on itself, as its id is about to change.
+    adopted = {id: wire for id, *wire in (entries.pop(key) for key in [*entries] if key.startswith(ADOPTED))}
+    for key, noted in entries.items():
+        if key.startswith(JOURNAL) and isinstance(noted, dict) and noted["message"]:
+            output = fill(noted["output"], [one for one in messages if one.id == noted["message"]])
+            entries[key] = {"output": output, "message": None}
+
+    def numbered(message: Message) -> Message:
+        return replace(message, format=FORMAT, wire=adopted[message.id]) if message.id in adopted else message
+
     active = {message.id for message in context}
-    aside = [message for message in messages if message.format == FORMAT and message.id not in active]
+    aside = [one for one in map(numbered, messages) if one.format == FORMAT and one.id not in active]
     if aside:
         target.write(aside)
-    target.write(context, entries=entries, after="" if target.version() else None)
+    target.write([*map(numbered, context)], entries=entries, after="" if target.version() else None)

@@ -10,11 +10,11 @@ from typing import Any, Protocol
 import msgspec
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 
 from turnkeep import InvalidInput
 from turnkeep.integrations.langgraph._messages import CLASSES, TYPES
+from turnkeep.integrations.langgraph._private import DeltaSnapshot
 
 SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
@@ -61,7 +61,7 @@ class Codec:
                 if number is None
                 else tagged("at", number)
             )
-        if kind is _DeltaSnapshot:
+        if kind is DeltaSnapshot:
             return tagged("snapshot", self.encode(value.value))
         if kind is Send:  # its argument often holds the whole state
             return tagged("send", [value.node, self.encode(value.arg), self.encode(value.timeout)])
@@ -91,7 +91,7 @@ class Codec:
 
     def _object(self, value: Any) -> Any:
         kind, data = self._serde.dumps_typed(value)
-        _refuse_pickle(kind)
+        refuse_pickle(kind)
         if kind == "msgpack":
             return tagged("object", _opened(data))
         return tagged("serialized", [kind, bytes(data)])
@@ -120,12 +120,12 @@ class Codec:
         if kind in ("message", "at"):
             return self._message(*(payload if kind == "message" else self._known.at(payload)))
         if kind == "snapshot":
-            return _DeltaSnapshot(self.decode(payload))
+            return DeltaSnapshot(self.decode(payload))
         if kind == "send":
             return Send(payload[0], self.decode(payload[1]), timeout=self.decode(payload[2]))
         if kind == "object":
             return self._serde.loads_typed(("msgpack", msgspec.msgpack.encode(_closed(payload))))
-        _refuse_pickle(payload[0])
+        refuse_pickle(payload[0])
         return self._serde.loads_typed((payload[0], payload[1]))
 
     def _decode_list(self, items: list[Any]) -> list[Any]:
@@ -156,7 +156,7 @@ def _hashable(key: Any) -> Any:
     return tuple(map(_hashable, key)) if type(key) is list else key
 
 
-def _refuse_pickle(kind: str) -> None:
+def refuse_pickle(kind: str) -> None:
     if "pickle" in kind:
         raise InvalidInput(
             "turnkeep neither stores nor loads pickles; keep plain values, dataclasses or Pydantic models"

@@ -1,29 +1,55 @@
 """Responses items in and out of a session."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from agents import SessionSettings
 
 import turnkeep
-from turnkeep import InvalidInput, LimitExceeded, Message, Opaque, SessionLog
-from turnkeep.integrations._stores import until_unchanged
+from turnkeep import InvalidInput, LimitExceeded, Message, Opaque, SessionLog, Usage
+from turnkeep.integrations.kit._stores import until_unchanged
 
 NAME = "openai-agents"
 FORMAT = "openai-responses"
 
 Item = Any
+T = TypeVar("T")
 
 
-def add(log: SessionLog, items: Sequence[Item], **options: Any) -> list[Message]:
-    try:
-        return log.write(items, FORMAT, **options)[0]
-    except LimitExceeded:
-        raise
-    except InvalidInput:
-        if not isinstance(items, list | tuple):
+def add(write: Callable[..., T], items: Sequence[Item], tokens: Usage | None = None, **options: Any) -> T:
+    """`tokens` go on the last item of a reply."""
+    if tokens is None:
+        try:
+            return write(items, FORMAT, **options)
+        except LimitExceeded:
             raise
-        return log.write([_parsed(item) for item in items], **options)[0]
+        except InvalidInput:
+            if not isinstance(items, list | tuple):
+                raise
+    messages = [_parsed(item) for item in items]
+    for reply in [message for message in messages if message.role == "assistant"][-1:]:
+        reply.usage = tokens
+    return write(messages, **options)
+
+
+def identity(item: Item) -> tuple[str, str] | None:
+    """The type and the call id of a call or an output."""
+    kind, id = (item.get("type"), item.get("call_id")) if isinstance(item, dict) else (None, None)
+    return (kind, id) if isinstance(kind, str) and isinstance(id, str) else None
+
+
+def answered(items: Sequence[Item]) -> set[str]:
+    return {found[1] for item in items if (found := identity(item)) and found[0].endswith("_output")}
+
+
+def unanswered(items: Sequence[Item]) -> set[str]:
+    return {
+        found[1] for item in items if (found := identity(item)) and found[0].endswith("_call")
+    } - answered(items)
+
+
+def is_from_user(item: Item) -> bool:
+    return isinstance(item, dict) and item.get("role") == "user"
 
 
 def _parsed(item: Item) -> Message:
@@ -55,7 +81,7 @@ def pop(log: SessionLog) -> Item | None:
             version, context, items = log.version(), log.context(), log.items(FORMAT, last=1)
             if not context:
                 return None
-            add(log, items[:-1], replacing=context[-1].id, expect=version)
+            add(log.write, items[:-1], replacing=context[-1].id, expect=version)
             if items:
                 return items[-1]
 

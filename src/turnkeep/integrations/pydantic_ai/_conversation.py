@@ -4,19 +4,21 @@ The session's messages hold the content. An entry holds the rest of a Pydantic A
 messages that fill it in, and `last`: the message at which the session stands once the entry is added.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_ai import DeferredToolRequests
 from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
-from turnkeep import Message, SessionLog
-from turnkeep.integrations._skeletons import fill, hollow
-from turnkeep.integrations._stores import damaged, digest
+from turnkeep import Message, SessionLog, ToolCall, UsageFact
+from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._skeletons import fill, hollow
+from turnkeep.integrations.kit._stores import damaged, digest
 from turnkeep.integrations.pydantic_ai._matching import match
-from turnkeep.integrations.pydantic_ai._messages import Json, StatusOf, dump, from_neutral, neutral
+from turnkeep.integrations.pydantic_ai._messages import Json, Unanswered, dump, from_neutral, is_held, neutral
 
 NAME = "pydantic-ai"
 RECORD = "record"
@@ -41,18 +43,27 @@ def next_record(record: ConversationRecord, head_id: str | None) -> Conversation
     return replace(record, head_id=head_id, revision=fresh.revision, updated_at=fresh.updated_at)
 
 
-def saved_status(record: ConversationRecord) -> StatusOf:
-    """A call that a save leaves unanswered is either deferred, or nothing says whether it ran."""
+def deferred_ids(record: ConversationRecord) -> list[str]:
     deferred = record.deferred_tool_requests
-    waiting = {call.tool_call_id for call in (*deferred.calls, *deferred.approvals)} if deferred else set()
-    return lambda id: "waiting" if id in waiting else "unknown"
+    return [call.tool_call_id for call in (*deferred.calls, *deferred.approvals)] if deferred else []
+
+
+def _still_deferred(record: ConversationRecord, calls: list[ToolCall]) -> DeferredToolRequests | None:
+    held, deferred = {call.id for call in calls if is_held(call)}, record.deferred_tool_requests
+    if deferred is None or not held:
+        return None
+    return replace(
+        deferred,
+        calls=[call for call in deferred.calls if call.tool_call_id in held],
+        approvals=[call for call in deferred.approvals if call.tool_call_id in held],
+    )
 
 
 class Stored:
     """A conversation as it stood at one version. A write fails with "log_changed" if it has moved since."""
 
-    def __init__(self, log: SessionLog) -> None:
-        self.log = log
+    def __init__(self, log: SessionLog, recorder: Recorder | None = None) -> None:
+        self.log, self._recorder = log, recorder
         self.version = log.version()
         found = log.get(RECORD, DETAILS, RUNNING)
         self.record, self._was_running = record_from(found), RUNNING in found
@@ -63,7 +74,9 @@ class Stored:
     def history(self, head_id: str, limit: int | None = None) -> list[ConversationEntry]:
         """Raises `KeyError` if there is no such entry."""
         chain = self._chain(head_id, limit)
-        messages = {message.id: message for message in self.log.messages()}
+        messages = {message.id: message for message in self.log.context()}
+        if not all(source in messages for _, entry in chain for source in entry["messages"]):
+            messages = {message.id: message for message in self.log.messages()}
         keys = {entry["instructions"] for _, entry in chain if "instructions" in entry}
         instructions = self.log.get(*keys)
         dumps = []
@@ -81,7 +94,7 @@ class Stored:
         ]
 
     def _chain(self, head_id: str | None, limit: int | None = None) -> list[tuple[str, Json]]:
-        entries = self.log.entries(ENTRY)
+        entries = self.log.get(f"{ENTRY}{head_id}") if limit == 1 else self.log.entries(ENTRY)
         chain: list[tuple[str, Json]] = []
         while head_id is not None and (limit is None or len(chain) < limit):
             chain.append((head_id, entries.pop(ENTRY + head_id)))
@@ -95,18 +108,23 @@ class Stored:
         self,
         record: ConversationRecord,
         new: Sequence[ConversationEntry],
-        status_of: StatusOf,
+        status: Unanswered,
+        calls: Mapping[str, str] | None,
         *,
+        usage: Sequence[UsageFact] = (),
         running: bool = False,
         dropping: Iterable[str] = (),
     ) -> None:
-        """Store `record` and the entries that lead to its head, and have the session's branch follow."""
+        """Store `record` and the entries that lead to its head, and have the session's branch follow.
+
+        New calls have `status`, unless `calls` gives another. Calls that are stored already can only be held.
+        """
         anchor = self._last_of(new[0].parent_id if new else record.head_id)
         context = self.log.context()
         ids = ["", *(message.id for message in context)]
         tail = context[ids.index(anchor) :] if anchor in ids else []
         dumps = [dump(entry.message) for entry in new]
-        groups = [neutral(message, status_of) for message in dumps]
+        groups = [neutral(message, status) for message in dumps]
         wanted = [message for group in groups for message in group]
         found, kept = match(wanted, tail)
         after = replacing = None
@@ -130,7 +148,25 @@ class Stored:
             return changes | self._record_entries(record, running)
 
         missing = [message for message, same in zip(wanted, found, strict=True) if same is None]
-        self.log.write(missing, entries=entries, after=after, replacing=replacing, expect=self.version)
+        new_calls = {call.id for message in missing for call in message.tool_calls}
+        earlier = (
+            call for message in context[: len(context) - len(tail) + kept] for call in message.tool_calls
+        )
+        may_wait = (
+            {c.id for c in earlier if c.status in ("pending", "unknown") and not c.approved} if calls else ()
+        )
+        calls = {
+            id: to
+            for id, to in (calls or {}).items()
+            if id in new_calls or (to == "waiting" and id in may_wait and after is None)
+        }
+        self._write(missing, entries=entries, after=after, replacing=replacing, calls=calls, usage=usage)
+
+    def _write(self, messages: Sequence[Message] = (), **options: Any) -> None:
+        if self._recorder:
+            self._recorder.write(messages, **options)
+        else:
+            self.log.write(messages, expect=self.version, **options)
 
     def _record_entries(self, record: ConversationRecord, running: bool) -> dict[str, Any]:
         fields = RECORDS.dump_python(record, mode="json")
@@ -154,24 +190,33 @@ class Stored:
         positions = {message.id: index for index, message in enumerate(context)}
         # A rewind or a compaction may have taken the head off the branch.
         head_id, start = None, 0
+        told: set[str] = set()  # the calls of the last reply that the entries answer
         for id, entry in self._chain(record.head_id):
             if entry["last"] and entry["last"] not in positions:
                 break
             head_id, start = id, positions.get(entry["last"], -1) + 1
+            is_request = entry["skeleton"].get("kind") == "request"
+            told = (
+                told | {part.get("tool_call_id") for part in entry["skeleton"]["parts"]}
+                if is_request
+                else set()
+            )
         branches = record.branches
         if record.head_id not in (None, head_id):
             branches = [*(tip for tip in branches if tip != record.head_id), record.head_id]
         reply = next((m for m in reversed(context[:start]) if m.role != "tool"), None)
         changes: dict[str, Any] = {}
         last = context[start - 1].id if start else ""
-        for message, group in from_neutral(context[start:], reply.tool_calls if reply else []):
+        calls = [call for call in reply.tool_calls if call.id not in told] if reply else []
+        for message, group in from_neutral(context[start:], calls):
             new = ConversationEntry(parent_id=head_id, message=message)
             head_id, last = new.id, group[-1].id if group else last
             # A compaction's summary is part of the context, but no message of the log.
             group = [one for one in group if one.audience != "model"]
             changes |= _entry(new, dump(message), group, [one.id for one in group], last)
-        record = replace(next_record(record, head_id), branches=branches, deferred_tool_requests=None)
-        self.log.write(entries=changes | self._record_entries(record, False), expect=self.version)
+        deferred = _still_deferred(record, calls)
+        record = replace(next_record(record, head_id), branches=branches, deferred_tool_requests=deferred)
+        self._write(entries=changes | self._record_entries(record, False))
         return True
 
 

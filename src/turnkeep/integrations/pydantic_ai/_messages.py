@@ -1,6 +1,8 @@
 """Pydantic AI's messages, in their JSON form, to neutral ones and back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from copy import deepcopy
+from datetime import datetime
 from itertools import groupby
 from typing import Any, Literal
 
@@ -18,11 +20,13 @@ from turnkeep import (
     Usage,
     missing_result,
 )
-from turnkeep.integrations._skeletons import file_from, json_text
+from turnkeep.integrations.kit._skeletons import file_from, json_text
 
 FORMAT = "pydantic-ai"
 Json = dict[str, Any]
-StatusOf = Callable[[str], Literal["pending", "waiting", "unknown"]]
+Unanswered = Literal["pending", "unknown"]
+# Marks the results of a round that has paused, from which a run with no prompt goes on. It is private.
+PAUSE = {"__pydantic_ai__": {"deferred_pause": True}}
 
 _FILE_KINDS = ("binary", "image-url", "audio-url", "video-url", "document-url")
 
@@ -38,14 +42,21 @@ def is_stand_in(part: Json) -> bool:
     return isinstance(metadata, dict) and bool(metadata.get(ai.SYNTHESIZED_TOOL_RETURN_METADATA_KEY))
 
 
-def neutral(message: Json, status_of: StatusOf) -> list[Message]:
+def neutral(message: Json, status: Unanswered) -> list[Message]:
     """A response is one message. A request is one for each of its parts that has content."""
     if message["kind"] == "response":
-        return [_reply(message, status_of)]
-    return [found for part in message["parts"] if not is_stand_in(part) and (found := _request_part(part))]
+        return [_timed(_reply(message, status), message)]
+    parts = (part for part in message["parts"] if not is_stand_in(part))
+    return [_timed(found, part) for part in parts if (found := _request_part(part))]
 
 
-def _reply(response: Json, status_of: StatusOf) -> Message:
+def _timed(message: Message, source: Json) -> Message:
+    if written_at := source.get("timestamp"):
+        message.time_ms = max(int(datetime.fromisoformat(written_at).timestamp() * 1000), 0)
+    return message
+
+
+def _reply(response: Json, status: Unanswered) -> Message:
     usage = response["usage"]
     reply = Message("assistant", [], format=FORMAT, stop_reason=response["finish_reason"])
     reply.origin = Origin(response["provider_name"] or "", response["model_name"] or "")
@@ -66,7 +77,7 @@ def _reply(response: Json, status_of: StatusOf) -> Message:
         elif "args" in part and not kind.startswith("builtin-"):
             id, arguments = part["tool_call_id"], part["args"] or {}
             raw = arguments if isinstance(arguments, str) else json_text(arguments)
-            reply.parts.append(ToolCall(id, part["tool_name"], raw, status=status_of(id)))
+            reply.parts.append(ToolCall(id, part["tool_name"], raw, status=status))
     return reply
 
 
@@ -133,8 +144,14 @@ def from_neutral(
             calls = [call for message in group for call in message.tool_calls]
             converted.append((_response(group), group))
         elif parts := _request_parts(group, calls):
-            converted.append((ai.ModelRequest(parts=parts), group))
+            metadata = deepcopy(PAUSE) if any(map(is_held, calls)) else None
+            converted.append((ai.ModelRequest(parts=parts, metadata=metadata), group))
     return converted
+
+
+def is_held(call: ToolCall) -> bool:
+    """Whether the framework has yet to deal with a call that it deferred."""
+    return call.status == "waiting" or (call.approved and call.status == "pending")
 
 
 def _response(messages: list[Message]) -> ai.ModelResponse:
@@ -153,9 +170,9 @@ def _request_parts(messages: list[Message], calls: list[ToolCall]) -> list[ai.Mo
     for call in calls:
         if result := results.get(call.key):
             output = _user_content(result.content) if isinstance(result.content, list) else result.output
-            outcome: Literal["failed", "success"] = "failed" if result.is_error else "success"
+            outcome: Any = "denied" if call.denied else "failed" if result.is_error else "success"
             parts.append(ai.ToolReturnPart(call.name, output, call.id, outcome=outcome))
-        elif call.status != "finished":
+        elif call.status != "finished" and not is_held(call):
             metadata = {ai.SYNTHESIZED_TOOL_RETURN_METADATA_KEY: True}
             notice = missing_result(call)
             parts.append(

@@ -1,8 +1,8 @@
 """Pydantic AI's `ConversationStore`. A conversation is a session."""
 
-import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -15,11 +15,13 @@ from pydantic_ai.conversation_store import (
     ConversationRecord,
     ConversationStore,
 )
+from pydantic_ai.messages import ModelResponse
 
 from turnkeep import InvalidInput, SessionBusy, StorageError
 from turnkeep.aio import off_loop
-from turnkeep.integrations._stores import RECENT_SESSIONS, AnyStore, destroy, synchronous, until_unchanged
-from turnkeep.integrations.pydantic_ai._capability import Saving
+from turnkeep.integrations.kit import Sessions, until_unchanged
+from turnkeep.integrations.kit._stores import AnyStore, destroy
+from turnkeep.integrations.pydantic_ai._capability import Saving, Settings
 from turnkeep.integrations.pydantic_ai._conversation import (
     DETAILS,
     ENTRY,
@@ -27,10 +29,11 @@ from turnkeep.integrations.pydantic_ai._conversation import (
     RECORD,
     RECORDS,
     Stored,
+    deferred_ids,
     record_from,
-    saved_status,
     scope_key,
 )
+from turnkeep.integrations.pydantic_ai._usage import fact_of
 
 _RECENT_HEADS = 1024
 
@@ -39,18 +42,27 @@ class TurnkeepConversationStore(ConversationStore):
     """Load and save with it as with any conversation store, or let `capability()` save during the run."""
 
     def __init__(self, store: AnyStore) -> None:
-        self._store = sync = synchronous(store)
-        self._log = functools.lru_cache(RECENT_SESSIONS)(lambda id: sync.log(id, NAME))
+        self._sessions = Sessions(store, NAME)
+        self._store, self._log = self._sessions.store, self._sessions.unleased_log
         # The base class asks for a history by its head alone, just after reading the record that names it.
         self._owners: dict[str, str] = {}
         self._lock = threading.Lock()
 
-    def capability(self, *, scope: str | None = None, wait: float = 0) -> AbstractCapability[Any]:
+    def capability(
+        self,
+        *,
+        scope: str | None = None,
+        wait: float = 0,
+        key: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        parent: str | None = None,
+    ) -> AbstractCapability[Any]:
         """Holds the lease for each run, and saves its messages and tool results as they happen.
 
-        `scope` is that of `save`. A busy conversation raises `SessionBusy` after `wait` seconds.
+        `scope` is that of `save`. A busy conversation raises `SessionBusy` after `wait` seconds. A `key`
+        names one request, so give that capability to the run, not to the agent.
         """
-        return Saving(self._store, scope, wait)
+        return Saving(self._sessions, Settings(scope, wait, key, metadata, parent))
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         return await off_loop(lambda: until_unchanged(lambda: self._caught_up(conversation_id)))
@@ -105,7 +117,11 @@ class TurnkeepConversationStore(ConversationStore):
             if stored.catch_up():
                 stored = Stored(self._log(id))
         except SessionBusy:
-            pass  # a live run is at work, and will save its own messages
+            # A live run will save its own messages. But a worker lends its session to the turn that it runs.
+            if self._sessions.recorder(id) is None:
+                with suppress(SessionBusy), self._store.resume(id) as session:
+                    Stored(session.log(NAME)).catch_up()
+                stored = Stored(self._log(id))
         except StorageError as error:
             if error.code != "read_only":
                 raise
@@ -149,12 +165,16 @@ class TurnkeepConversationStore(ConversationStore):
             ):
                 raise ConversationConflict(record.conversation_id)
             raise InvalidInput("new entries must each follow the one before, and end at the record's head")
+        # What a fork copies has been paid for. A reply with no tokens was made up, or posted by a browser.
+        replies = (entry.message for entry in new if isinstance(entry.message, ModelResponse))
+        usage = [fact for fact in map(fact_of, replies) if fact.tokens.total_tokens]
         if parents[0] is not None and not stored.has(parents[0]):
             try:
                 new = [*self._history(parents[0], None, record.forked_from), *new]
             except KeyError:
                 raise ConversationConflict(record.conversation_id) from None
-        stored.write(record, new, saved_status(record))
+        # A call that a save leaves unanswered is either deferred, or nothing says whether it ran.
+        stored.write(record, new, "unknown", dict.fromkeys(deferred_ids(record), "waiting"), usage=usage)
 
     def _write_details(
         self, id: str, details: ConversationDetails, revision: str, expected: ConversationDetails

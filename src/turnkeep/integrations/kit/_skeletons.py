@@ -15,7 +15,7 @@ from turnkeep import File, Message, Reasoning, Text, ToolCall, ToolResult
 
 _HOLE = "$part"
 _TEXT, _REASONING, _SIGNATURE, _ARGUMENTS, _RESULT, _FILE = range(6)
-_AS_IT_IS, _JSON, _BASE64, _URL_SAFE_BASE64, _DATA_URL = range(5)
+_AS_IT_IS, _JSON, _BASE64, _URL_SAFE_BASE64, _DATA_URL, _BYTES = range(6)
 # Shorter text is not worth a hole, and might equal a label by chance.
 _SHORTEST = 16
 _GONE = object()
@@ -41,20 +41,20 @@ def file_from(media_type: str, *, encoded: str | None = None, url: str | None = 
 def hollow(value: Any, messages: Sequence[Message]) -> Any:
     """`value`, which is plain, with a hole for each piece of it that `messages` hold."""
     fields = _fields(messages)
-    texts: dict[str, list[int]] = {}
+    texts: dict[str | bytes, list[int]] = {}
     containers: list[tuple[Any, list[int]]] = []
     for field, sources in enumerate(fields):
         for index, source in enumerate(sources):
             # Reasoning may be dropped from a message. The count tells that it was.
             hole = [len(sources)] if field in (_REASONING, _SIGNATURE) else []
             for coding, form in _forms(field, source):
-                if not isinstance(form, str):
+                if not isinstance(form, str | bytes):
                     containers.append((form, [field, index, coding]))
                 elif len(form) >= _SHORTEST or (form and field in (_REASONING, _SIGNATURE)):
                     texts.setdefault(form, [field, index, coding, *hole])
 
     def visit(item: Any) -> Any:
-        if isinstance(item, str):
+        if isinstance(item, str | bytes):
             return {_HOLE: texts[item]} if item in texts else item
         if not isinstance(item, dict | list):
             return item
@@ -116,7 +116,8 @@ def _forms(field: int, source: Any) -> Iterator[tuple[int, Any]]:
     if field == _FILE:
         if source.data:
             yield from (
-                (coding, _encoded(source, coding)) for coding in (_BASE64, _URL_SAFE_BASE64, _DATA_URL)
+                (coding, _encoded(source, coding))
+                for coding in (_BASE64, _URL_SAFE_BASE64, _DATA_URL, _BYTES)
             )
         return
     yield _AS_IT_IS, source
@@ -140,7 +141,9 @@ def _content(fields: list[list[Any]], field: int, index: int, coding: int, count
     return source
 
 
-def _encoded(file: File, coding: int) -> str:
+def _encoded(file: File, coding: int) -> str | bytes:
+    if coding == _BYTES:
+        return file.data or b""
     encode = base64.urlsafe_b64encode if coding == _URL_SAFE_BASE64 else base64.b64encode
     text = encode(file.data or b"").decode()
     return f"data:{file.media_type};base64,{text}" if coding == _DATA_URL else text

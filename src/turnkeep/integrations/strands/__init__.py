@@ -1,0 +1,9 @@
+"""turnkeep as a session manager of Strands Agents."""
+
+from turnkeep.integrations.kit import require
+
+require("strands-agents", "1.70", "2", extra="strands")
+
+from turnkeep.integrations.strands._manager import TurnkeepSessionManager  # noqa: E402
+
+__all__ = ["TurnkeepSessionManager"]
