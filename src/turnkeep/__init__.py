@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     )
     from turnkeep.model.reports import (
         Checkup as Checkup,
+        Erasure as Erasure,
         Finding as Finding,
         Problem as Problem,
         Pruned as Pruned,
@@ -132,7 +133,16 @@ _NAMES_BY_MODULE = {
         "Usage",
     ],
     "model.project": ["Drift", "FolderState", "ProjectSnapshot"],
-    "model.reports": ["Checkup", "Finding", "Problem", "Pruned", "Pruning", "Redaction", "SearchHit"],
+    "model.reports": [
+        "Checkup",
+        "Erasure",
+        "Finding",
+        "Problem",
+        "Pruned",
+        "Pruning",
+        "Redaction",
+        "SearchHit",
+    ],
     "model.turn": ["Ending", "TurnStatus", "WaitingCall"],
     "following.events": ["FollowEvent"],
     "model.usage": ["UsageFact", "UsageTotal"],

@@ -90,7 +90,10 @@ def count(store, table):
 def test_no_table_is_left_out(store):
     tables = {name for name in store._db.tables(store._db) if not name.startswith("search_index_")}
     # The search index is built again in the target. The others are about one database, not its sessions.
-    assert tables - {"search_index", "unindexed", "receipts", "turnkeep_migrations"} == rows.COPIED_TABLES
+    assert (
+        tables - {"search_index", "unindexed", "receipts", "erased_logs", "turnkeep_migrations"}
+        == rows.COPIED_TABLES
+    )
 
 
 def test_everything_arrives_and_a_second_run_changes_nothing(open_store, other):
@@ -104,7 +107,7 @@ def test_everything_arrives_and_a_second_run_changes_nothing(open_store, other):
     assert steps == [(done, 12) for done in range(13)]
     assert copy(store, other) == {"unchanged": 10}
     other.delete("already here", permanently=True)
-    for table in rows.COPIED_TABLES - {"data_keys"}:
+    for table in rows.COPIED_TABLES - {"data_keys", "erased_usage"}:
         assert count(other, table) == count(store, table) > 0, table
     for name in tenants:
         assert seen_by_a_user(other.namespace(name)) == seen_by_a_user(store.namespace(name))

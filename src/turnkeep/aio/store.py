@@ -68,6 +68,7 @@ class Store(Twin[store.Store]):
     redact = awaited(store.Store.redact)
     delete = awaited(store.Store.delete)
     restore = awaited(store.Store.restore)
+    erase = awaited(store.Store.erase)
     prune = awaited(store.Store.prune)
     backup = awaited(store.Store.backup)
     doctor = awaited(store.Store.doctor)

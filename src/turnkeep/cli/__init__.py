@@ -34,6 +34,7 @@ COMMANDS = {
     "delete": "tidying:delete",
     "restore": "tidying:restore",
     "redact": "redacting:redact",
+    "erase": "erasing:erase",
     "prune": "tidying:prune",
     "backup": "health:backup",
     "doctor": "health:doctor",

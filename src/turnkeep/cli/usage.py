@@ -1,6 +1,8 @@
 """`turnkeep usage`."""
 
 from datetime import datetime
+from decimal import Decimal
+from importlib.util import find_spec
 from typing import Any, get_args
 
 import click
@@ -8,7 +10,7 @@ from msgspec.structs import asdict
 
 from turnkeep import UsageTotal
 from turnkeep.cli.output import one_line, print_json
-from turnkeep.cli.quantities import MOMENT
+from turnkeep.cli.quantities import MOMENT, counted
 from turnkeep.cli.stores import open_for_reading, session_id
 from turnkeep.model.usage import Group
 
@@ -21,6 +23,7 @@ _REQUEST_COLUMNS = [
     "OUTPUT",
     "REASONING",
     "SECONDS",
+    "COST",
 ]
 _TOOL_COLUMNS = ["CALLS", "FAILED", "SECONDS"]
 
@@ -42,7 +45,7 @@ def usage(
     source: str | None,
     as_json: bool,
 ) -> None:
-    """Show tokens and time, for the whole namespace or for one session.
+    """Show tokens, time and cost, for the whole namespace or for one session.
 
     Input includes cached tokens, and output includes reasoning.
 
@@ -58,7 +61,7 @@ def usage(
     if as_json:
         print_json(
             [
-                {by: name, **asdict(total), "total_tokens": total.total_tokens}
+                {by: name, **asdict(total), "total_tokens": total.total_tokens} | _costs(total)
                 for name, total in totals.items()
             ]
         )
@@ -66,6 +69,11 @@ def usage(
         _print_table(by, totals)
     else:
         click.echo("No usage is recorded for this selection.", err=True)
+
+
+def _costs(total: UsageTotal) -> dict[str, str | None]:
+    """As text, which keeps every digit."""
+    return {"cost": None if total.cost is None else f"{total.cost:f}", "known_cost": f"{total.known_cost:f}"}
 
 
 def _print_table(by: str, totals: dict[str, UsageTotal]) -> None:
@@ -77,9 +85,25 @@ def _print_table(by: str, totals: dict[str, UsageTotal]) -> None:
     rows = [[by.upper(), *(_TOOL_COLUMNS if by == "tool" else _REQUEST_COLUMNS)]]
     for name, (*counts, seconds) in zip(names, numbers, strict=True):
         rows.append([name, *(f"{count:,}" for count in counts), f"{seconds:,.1f}"])
+    costs = [(total.known_cost, total.unpriced) for total in totals.values()]
+    costs.append((sum((cost for cost, _ in costs), Decimal(0)), unpriced := sum(count for _, count in costs)))
+    for row, cost in zip(rows[1:], costs, strict=False) if by != "tool" else ():
+        row.append(_in_dollars(*cost))
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     header, *lines = ("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
     click.echo("\n".join([click.style(header, bold=True), *lines]))
+    if unpriced:
+        advice = (
+            "add [prices] to config.toml"
+            if find_spec("genai_prices")
+            else "run: pip install 'turnkeep[prices]'"
+        )
+        click.echo(f"No price is known for {counted(unpriced, 'request')}; {advice}", err=True)
+
+
+def _in_dollars(known: Decimal, unpriced: int) -> str:
+    shown = "<$0.0001" if 0 < known < Decimal("0.0001") else f"${known:,.{4 if 0 < known < 1 else 2}f}"
+    return shown if not unpriced else f"{shown} + unknown" if known else "unknown"
 
 
 def _numbers(total: UsageTotal, of_tools: bool) -> list[Any]:

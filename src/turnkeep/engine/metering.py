@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from turnkeep.engine import budget
 from turnkeep.engine.view import View
 from turnkeep.model.entries import Damage, number_of
+from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message, Origin, ToolCall
 from turnkeep.model.usage import UsageFact, UsageStatus
 from turnkeep.storage import catalog, usage
@@ -145,7 +147,10 @@ def goal_to_charge(view: View) -> str | None:
     except Damaged as error:  # which must not cost the reply
         view.report([Damage(0, 0, f"the goal, which is not being charged: {error.reason}")])
         return None
-    return goal.id if goal and goal.status == "active" else None
+    if goal is None or goal.status != "active":
+        return None
+    view.scope.prices.load()  # now, and not under the write lock
+    return goal.id
 
 
 def record(tx: Transaction, view: View, facts: list[UsageFact], goal_id: str | None) -> None:
@@ -153,3 +158,7 @@ def record(tx: Transaction, view: View, facts: list[UsageFact], goal_id: str | N
     if goal_id is not None:
         tokens = sum(fact.tokens.total_tokens for fact in facts)
         budget.charge(tx, view, goal_id, tokens, sum(fact.duration or 0 for fact in facts))
+        with suppress(
+            InvalidInput
+        ):  # bad prices in config.toml make the cost unknown, and must not lose the reply
+            budget.charge_cost(tx, view, goal_id, [usage.priced(fact, view.scope.prices) for fact in facts])

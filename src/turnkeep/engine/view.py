@@ -19,6 +19,7 @@ from turnkeep.model.deltas import UNNAMED
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, SessionNotFound
 from turnkeep.model.messages import Message, ToolCall
+from turnkeep.model.prices import Prices
 from turnkeep.model.turn import Ending, TurnStatus, shown_status
 from turnkeep.providers import SentRequest
 from turnkeep.storage import catalog, identity, leases, statuses
@@ -53,6 +54,7 @@ class Scope(NamedTuple):
     keep_reasoning: bool = True
     observers: Sequence[Callable[[Commit], None]] = ()
     recent: Recent | None = None
+    prices: Prices = Prices()
 
     @property
     def namespace(self) -> str:

@@ -69,6 +69,18 @@ class Pruning(Struct, frozen=True, kw_only=True):
         return sum(session.bytes for session in self.sessions)
 
 
+class Erasure(Struct, frozen=True, kw_only=True):
+    """What `Store.erase` destroyed, or would: the sessions' ids, and counts of the rest.
+
+    `usage_facts` stay in the totals with no names, unless `keep_usage` was false.
+    """
+
+    sessions: list[str]
+    prompts: int
+    settings: int
+    usage_facts: int
+
+
 class Problem(Struct, frozen=True, kw_only=True):
     """Something that the doctor found. `remedy` is "repair", "salvage", or None if the message gives it."""
 

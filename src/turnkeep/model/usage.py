@@ -1,6 +1,7 @@
 """What requests and tool calls cost. Durations are seconds, and None where nobody could measure them."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal
 
 from msgspec import Struct
@@ -15,7 +16,7 @@ class UsageFact(Struct, frozen=True, kw_only=True):
     """One request to a model, or one tool call.
 
     `key` is the reply's message id or the call's key, `name` the model or the tool, and `turn` the id of
-    the prompt that it served.
+    the prompt that it served. `cost` is in dollars: None for a tool call, and where no price is known.
     """
 
     key: str
@@ -31,12 +32,14 @@ class UsageFact(Struct, frozen=True, kw_only=True):
     workspace: str = ""
     trace: str = ""
     session_id: str = ""
+    cost: Decimal | None = None
 
 
 class UsageTotal(Struct, frozen=True, kw_only=True):
     """A sum of facts. Input includes cached tokens, and output includes reasoning.
 
-    Failures include what was interrupted. `time_to_first_token` is a mean.
+    Failures include what was interrupted. `time_to_first_token` is a mean. `cost` is in dollars, and None if
+    any of the requests is `unpriced`; `known_cost` is that of the others.
     """
 
     requests: int = 0
@@ -51,6 +54,9 @@ class UsageTotal(Struct, frozen=True, kw_only=True):
     request_duration: float = 0
     tool_duration: float = 0
     time_to_first_token: float | None = None
+    cost: Decimal | None = Decimal(0)
+    known_cost: Decimal = Decimal(0)
+    unpriced: int = 0
 
     @property
     def total_tokens(self) -> int:

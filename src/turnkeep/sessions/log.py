@@ -25,6 +25,7 @@ from turnkeep.state import checks
 from turnkeep.state.entries import checked_key, kind_of
 from turnkeep.storage import catalog
 from turnkeep.storage.database import Conflict
+from turnkeep.storage.maintenance.erasing import was_erased
 from turnkeep.storage.record_lookup import SessionRecords
 
 Given = Mapping[str, Any] | Callable[[list[Message]], Mapping[str, Any]] | None
@@ -48,7 +49,7 @@ class SessionLog:
         self.id, self._name, self._kind = id, name, kind_of(name)
         self._records = SessionRecords(scope.db, scope.codec, id, self._kind)
         self._scope, self._writer, self._settle = scope, writer, settle
-        self._is_guest = writer is None
+        self._is_guest, self._was_erased = writer is None, False
         self._heard: HeardReply | None = None
         self._lock = threading.RLock() if writer is None else writer.lock
 
@@ -60,7 +61,7 @@ class SessionLog:
     def context(self) -> list[Message]:
         """The messages that a model would see, with no repair."""
         with self._lock:
-            writer = self._current()
+            writer, self._was_erased = self._current(), False
             return writer.conversation().context() if writer else []
 
     def items(self, format: str, *, last: int | None = None) -> list[dict[str, Any]]:
@@ -174,6 +175,8 @@ class SessionLog:
             writer.sync()
             return writer
         state = catalog.find(self._scope.db, self._scope.namespace, self.id)
+        if writer and (state is None or state.uid != writer.state.uid):
+            self._was_erased = was_erased(self._scope.db, writer.state.uid)
         if state is None or state.deleted_at:
             self._writer = None
         elif writer and (writer.state.log, writer.state.uid) == (state.log, state.uid):
@@ -185,6 +188,11 @@ class SessionLog:
     def _ready(self, expect: str | None) -> Writer:
         while True:
             writer = self._current()
+            if self._was_erased:  # what the caller is about to write goes on from what was erased
+                self._was_erased = False
+                raise SessionNotFound(
+                    f"session {self.id!r} has been erased; begin it anew", code="session_erased"
+                )
             if writer is None and self._create():
                 continue
             if writer is None or (self._is_guest and not Guest.admits(writer.state)):

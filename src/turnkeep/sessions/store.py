@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime
 from types import TracebackType
@@ -15,7 +15,8 @@ from turnkeep.engine.view import Scope
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
-from turnkeep.model.reports import Checkup, Pruning, Redaction, SearchHit
+from turnkeep.model.prices import OwnPrices
+from turnkeep.model.reports import Checkup, Erasure, Pruning, Redaction, SearchHit
 from turnkeep.model.turn import WaitingCall
 from turnkeep.sessions import lending
 from turnkeep.sessions.control import Control
@@ -36,7 +37,7 @@ from turnkeep.storage.encryption import keys
 from turnkeep.storage.encryption.keys import Key
 from turnkeep.storage.encryption.opening import open_codec
 from turnkeep.storage.migrate import Progress
-from turnkeep.storage.target import Target, open_database
+from turnkeep.storage.target import Target, open_database, prices_of
 from turnkeep.upkeep.rules import PruneRules, check_rules
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ def open(
     retention: PruneRules | None = None,
     cache_bytes: int = DEFAULT_BYTES,
     key: Key | None = None,
+    prices: OwnPrices | None = None,
 ) -> "Store":
     """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
 
@@ -82,6 +84,7 @@ def open(
     `retention` holds rules for `prune`, which are applied on opening, at most once a day.
     Recently closed sessions stay in memory for their next resume, within about `cache_bytes`; 0 keeps none.
     `key` encrypts the store: 32 bytes, or a function from a namespace to them.
+    `prices` gives dollars for a million tokens, by model, ahead of the listed ones (default: config.toml's).
     """
     if durability not in ("full", "process"):
         raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
@@ -94,6 +97,7 @@ def open(
     if retention is not None:
         check_rules(retention)
     key = None if key is None else keys.checked(key)
+    pricing = prices_of(prices)
     filter = None
     if redact or redact_secrets:
         from turnkeep.engine.write_filter import write_filter
@@ -110,6 +114,7 @@ def open(
             delta_window,
             keep_reasoning,
             recent=Recent(db, cache_bytes),
+            prices=pricing,
         )
         if retention and not read_only:
             from turnkeep.upkeep.pruning import apply_retention
@@ -463,6 +468,24 @@ class Store:
         plan = Plan(self._scope.for_task(), rules)
         with self._forgetting(not dry_run):
             return plan.preview() if dry_run else plan.run()
+
+    def erase(
+        self,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        everything: bool = False,
+        keep_usage: bool = True,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Destroy the sessions with this metadata, their forks and subagents, or the whole namespace.
+
+        Nothing spares a session, not even a live writer. Usage stays in the totals, with no names, unless
+        `keep_usage` is false. `dry_run` only reports. If it is cut short, running it again finishes it.
+        """
+        from turnkeep.upkeep.erasure import erase
+
+        with self._forgetting(not dry_run):
+            return erase(self._scope, metadata, everything, keep_usage, dry_run)
 
     @contextmanager
     def _forgetting(self, destroys: bool) -> Iterator[None]:

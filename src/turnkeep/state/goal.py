@@ -1,5 +1,6 @@
 """What a session is working towards, and what it may spend on that."""
 
+from decimal import Decimal
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -10,12 +11,16 @@ from turnkeep.engine.budget import GOAL_NOTE, StoredGoal
 from turnkeep.engine.view import View, noted
 from turnkeep.model.entries import now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState
+from turnkeep.model.prices import dollars
 from turnkeep.state import checks
 from turnkeep.storage import catalog
 
 
 class Goal(Struct, frozen=True, kw_only=True):
-    """Times are seconds in requests and tools. An active goal past its budget is "budget_limited"."""
+    """Times are seconds in requests and tools. An active goal past its budget is "budget_limited".
+
+    Costs are dollars. After a request with no known price `cost_used` is None, which is past any cost budget.
+    """
 
     id: str
     objective: str
@@ -24,6 +29,8 @@ class Goal(Struct, frozen=True, kw_only=True):
     tokens_used: int
     time_budget: float | None
     time_used: float
+    cost_budget: Decimal | None = None
+    cost_used: Decimal | None = Decimal(0)
 
 
 class SessionGoal:
@@ -37,18 +44,29 @@ class SessionGoal:
         return None if stored is None else self._shown(stored)
 
     def set(
-        self, objective: str, *, token_budget: int | None = None, time_budget: float | None = None
+        self,
+        objective: str,
+        *,
+        token_budget: int | None = None,
+        time_budget: float | None = None,
+        cost_budget: Decimal | float | str | None = None,
     ) -> Goal:
         """Replace the goal with a new one, which has spent nothing."""
         if not checks.of_type(objective, str, "an objective").strip():
             raise InvalidInput("the objective is blank; say what is to be reached, or use clear()")
-        goal = StoredGoal(catalog.new_id(), objective, **_budgets(token_budget, time_budget))
+        goal = StoredGoal(catalog.new_id(), objective, **_budgets(token_budget, time_budget, cost_budget))
         self._save(goal)
         return self._shown(goal)
 
-    def set_budget(self, *, token_budget: int | None = None, time_budget: float | None = None) -> Goal:
-        """Replace both budgets. None is no limit."""
-        return self._change(None, **_budgets(token_budget, time_budget))
+    def set_budget(
+        self,
+        *,
+        token_budget: int | None = None,
+        time_budget: float | None = None,
+        cost_budget: Decimal | float | str | None = None,
+    ) -> Goal:
+        """Replace all the budgets. None is no limit."""
+        return self._change(None, **_budgets(token_budget, time_budget, cost_budget))
 
     def pause(self) -> Goal:
         return self._change(None, status="paused")
@@ -83,9 +101,10 @@ class SessionGoal:
         access.leased(self._view).commit("goal", [noted(GOAL_NOTE, goal, now_ms())])
 
     def _shown(self, goal: StoredGoal) -> Goal:
-        tokens, seconds = budget.spent(self._view, goal.id)
+        tokens, seconds, cost = budget.spent(self._view, goal.id)
         limits = ((tokens, goal.token_budget), (seconds, goal.time_budget))
         exhausted = any(limit is not None and used >= limit for used, limit in limits)
+        exhausted |= goal.cost_budget is not None and (cost is None or cost >= goal.cost_budget)
         return Goal(
             id=goal.id,
             objective=goal.objective,
@@ -94,11 +113,14 @@ class SessionGoal:
             tokens_used=tokens,
             time_budget=goal.time_budget,
             time_used=seconds,
+            cost_budget=goal.cost_budget,
+            cost_used=cost,
         )
 
 
-def _budgets(tokens: int | None, seconds: float | None) -> dict[str, Any]:
+def _budgets(tokens: int | None, seconds: float | None, cost: Decimal | float | str | None) -> dict[str, Any]:
     return {
         "token_budget": None if tokens is None else checks.count(tokens, "token_budget"),
         "time_budget": None if seconds is None else checks.seconds(seconds, "time_budget"),
+        "cost_budget": None if cost is None else dollars(cost, "cost_budget"),
     }

@@ -11,7 +11,7 @@ from turnkeep.model.messages import Usage
 from turnkeep.model.usage import Group as Group
 from turnkeep.model.usage import UsageFact, UsageTotal
 from turnkeep.state import checks
-from turnkeep.storage import catalog, usage
+from turnkeep.storage import catalog, usage, usage_totals
 from turnkeep.storage.database import Transaction
 
 
@@ -30,18 +30,19 @@ class UsageReport:
 
     def __init__(self, scope: Scope, log: int | None = None) -> None:
         self._db, self._all = scope.db, usage.Selection(scope.codec, log)
+        self._prices = scope.prices
 
     def total(self, **filters: Unpack[Filters]) -> UsageTotal:
-        return usage.total(self._db, self._selected(filters))
+        return usage_totals.total(self._db, self._selected(filters), self._prices)
 
     def totals(
         self, by: Group, *, zone: tzinfo | None = None, **filters: Unpack[Filters]
     ) -> dict[str, UsageTotal]:
         """A total for each session, model and so on, oldest first. Days are ISO dates in `zone`, or local."""
-        checks.one_of(by, usage.GROUPS, "by")
+        checks.one_of(by, usage_totals.GROUPS, "by")
         if zone is not None:
             checks.of_type(zone, tzinfo, "zone")  # type: ignore[type-abstract]
-        return usage.totals(self._db, self._selected(filters), by, zone)
+        return usage_totals.totals(self._db, self._selected(filters), self._prices, by, zone)
 
     def facts(
         self, kind: Literal["request", "tool"] | None = None, **filters: Unpack[Filters]
@@ -49,7 +50,10 @@ class UsageReport:
         """Each request and tool call, oldest first."""
         if kind is not None:
             checks.one_of(kind, ("request", "tool"), "kind")
-        return usage.facts(self._db, self._selected(filters)._replace(kind=kind))
+        return self._facts(self._selected(filters)._replace(kind=kind))
+
+    def _facts(self, selection: usage.Selection) -> list[UsageFact]:
+        return [usage.priced(fact, self._prices) for fact in usage.facts(self._db, selection)]
 
     def _selected(self, filters: Filters) -> usage.Selection:
         checks.only_known(filters, Filters.__annotations__, "a usage filter")
@@ -67,7 +71,7 @@ class SessionUsage(UsageReport):
     def get(self, key: str) -> UsageFact | None:
         """The fact for a reply's message id or a call's key. In a fork, inherited ones have none."""
         selection = self._all._replace(key=checked_id(key, "a key"))
-        return next(iter(usage.facts(self._db, selection)), None)
+        return next(iter(self._facts(selection)), None)
 
     def record(
         self,

@@ -257,13 +257,17 @@ def ids_starting_with(source: Source, namespace: str, prefix: str, limit: int) -
 
 
 def namespaces(source: Source) -> list[str]:
-    """Those with a session, a setting or a prompt. It hops through the indexes, one step for each."""
+    """Those with a session, a setting, a prompt or kept usage. It hops through the indexes."""
     found: set[str] = set()
-    for table, where in (("sessions", "TRUE"), ("records", f"log = 0 AND kind <> '{records.CHANGES}'")):
+    for table, where in (
+        ("sessions", "TRUE"),
+        ("erased_usage", "TRUE"),
+        ("records", f"log = 0 AND kind <> '{records.CHANGES}'"),
+    ):
         rows = source.query(
-            f"WITH RECURSIVE hops(name) AS (SELECT min(namespace) FROM {table} WHERE {where} UNION ALL"
-            f" SELECT (SELECT min(namespace) FROM {table} WHERE {where} AND namespace > name) FROM hops"
-            " WHERE name IS NOT NULL) SELECT name FROM hops WHERE name IS NOT NULL"
+            f"WITH RECURSIVE hops(hop) AS (SELECT min(namespace) FROM {table} WHERE {where} UNION ALL"
+            f" SELECT (SELECT min(namespace) FROM {table} WHERE {where} AND namespace > hop) FROM hops"
+            " WHERE hop IS NOT NULL) SELECT hop FROM hops WHERE hop IS NOT NULL"
         )
         found.update(name for (name,) in rows)
     return sorted(found)

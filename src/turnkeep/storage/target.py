@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
+from turnkeep.model import prices
 from turnkeep.model.errors import InvalidInput, MissingExtra
 from turnkeep.storage import faults
 from turnkeep.storage.database import Database, Settings
@@ -66,23 +68,43 @@ def connect(target: str, settings: Settings) -> Database:
     return PostgresDatabase(target, settings)
 
 
+def configuration() -> tuple[str, dict[str, Any]]:
+    """The path of the user's config.toml, and what it says."""
+    import platformdirs
+
+    path = os.path.join(platformdirs.user_config_dir("turnkeep", appauthor=False), "config.toml")
+    if not os.path.exists(path):
+        return path, {}
+    import tomllib
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return path, tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"cannot read {path} ({error}); mend or remove it") from error
+
+
 def _configured_target() -> str:
     import platformdirs
 
-    folder = platformdirs.user_config_dir("turnkeep", appauthor=False)
-    path = os.path.join(folder, "config.toml")
-    if os.path.exists(path):
-        import tomllib
+    path, said = configuration()
+    if (configured := said.get("db")) is None:
+        return os.path.join(platformdirs.user_data_dir("turnkeep", appauthor=False), "turnkeep.db")
+    if not isinstance(configured, str) or not configured:
+        raise InvalidInput(f"`db` in {path} must be a path or a URL, in quotes")
+    if configured == MEMORY or "://" in configured:
+        return configured
+    return os.path.join(os.path.dirname(path), os.path.expanduser(configured))
 
+
+def prices_of(given: prices.OwnPrices | None) -> prices.Prices:
+    """Those given are checked now. With none, config.toml is read when a price is first needed."""
+
+    def configured() -> dict[str, prices.Rates]:
+        path, said = configuration()
         try:
-            with open(path, encoding="utf-8-sig") as file:
-                configured = tomllib.loads(file.read()).get("db")
-        except (OSError, ValueError) as error:
-            raise InvalidInput(f"cannot read {path} ({error}); mend or remove it") from error
-        if configured is not None:
-            if not isinstance(configured, str) or not configured:
-                raise InvalidInput(f"`db` in {path} must be a path or a URL, in quotes")
-            if configured == MEMORY or "://" in configured:
-                return configured
-            return os.path.join(folder, os.path.expanduser(configured))
-    return os.path.join(platformdirs.user_data_dir("turnkeep", appauthor=False), "turnkeep.db")
+            return prices.checked(said.get("prices", {}))
+        except InvalidInput as error:
+            raise InvalidInput(f"{path}: {error}") from None
+
+    return prices.Prices(configured if given is None else prices.checked(given).copy)

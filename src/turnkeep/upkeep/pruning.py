@@ -143,7 +143,12 @@ class Plan:
         for families in batched(self._families, _FAMILIES_A_TRANSACTION):
             changed.update(self._db.write("prune", partial(self._destroy, families)))
         for batch in batched(list(self._usage)):
-            self._db.write("prune", partial(retention.delete_usage, logs=batch, before=self._usage_before))
+            self._db.write(
+                "prune",
+                partial(
+                    retention.delete_usage, namespace=self._namespace, logs=batch, before=self._usage_before
+                ),
+            )
         if self._families or self._usage:
             self._shrink(planned.bytes)
         return replace(

@@ -30,6 +30,7 @@ from turnkeep.storage.log.reading import MAX_NUMBER
 from turnkeep.storage.log.rewriting import StoredRow
 from turnkeep.storage.maintenance import inspection, salvaging
 from turnkeep.storage.maintenance.salvaging import Fields, Wreck
+from turnkeep.storage.migrate import LEDGER
 from turnkeep.storage.records import NAMESPACE_ITSELF, StoredRecord
 from turnkeep.storage.target import Target, open_database
 from turnkeep.upkeep.backup import new_file
@@ -72,16 +73,18 @@ class _Salvage:
         for log in sorted({*self._logs, *self._sessions, *self._wreck.logs_with_entries()}):
             self._new.write("salvage", partial(self._log, log))
         self._id = None
+        kept = self._wreck.all_of("erased_usage")
+        self._new.write("salvage", lambda tx: [salvaging.insert(tx, "erased_usage", fact) for fact in kept])
         self._new.write("salvage", partial(self._records, NAMESPACE_ITSELF, None))
         self._new.write("salvage", partial(search_index.start_all_over, self._new))
-        for table in sorted(self._wreck.unreadable - {"sqlite_sequence"}):
+        for table in sorted(self._wreck.unreadable - {"sqlite_sequence", LEDGER}):
             self._lost(f"some of the table {table} could not be read")
         return self._losses
 
     def _keys(self) -> None:
         """Raises "wrong_key" rather than count as lost what it cannot open."""
         sound = []
-        for fields in self._wreck.data_keys():
+        for fields in self._wreck.all_of("data_keys"):
             with suppress(Damaged):
                 unframe(fields["wrapped"])
                 sound.append(fields)

@@ -25,7 +25,7 @@ LOG_TABLES = {
     "records": ("namespace", "kind", "key"),
     "usage": ("key",),
 }
-COPIED_TABLES = {*LOG_TABLES, "logs", "blobs", "data_keys"}
+COPIED_TABLES = {*LOG_TABLES, "logs", "blobs", "data_keys", "erased_usage"}
 
 _LOCAL_COLUMNS = {"sessions": ("token", "holder", "expires_at"), "logs": ("parent",)}
 _PAYLOADS_A_PAGE, _ROWS_A_PAGE = 64, 2000

@@ -12,7 +12,7 @@ from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
 from turnkeep.storage.copying import history
 from turnkeep.storage.copying.logs import ORIGINALS, LogCopier, Original, Outcome, Refused
 from turnkeep.storage.copying.rows import Digest, Rows, columns_in, digest_of, mismatch, transfer
-from turnkeep.storage.database import Conflict, Database, Source, Transaction
+from turnkeep.storage.database import Conflict, Database, Source, Transaction, placeholders
 from turnkeep.storage.encryption import opening
 from turnkeep.storage.encryption.keys import is_about_the_key
 from turnkeep.storage.failures import failure
@@ -96,6 +96,7 @@ class _Copy:
         for namespace, kind in sorted(self._kinds()):
             if kind not in _LOCAL_KINDS:
                 self._copy_records(namespace, kind)
+        self._copy_erased_usage()
         # Each log was read back before its commit. This shows that the commits have held.
         if arrived - {uid for (uid,) in self._target.query("SELECT uid FROM logs")}:
             raise mismatch(self._target.label)
@@ -131,6 +132,17 @@ class _Copy:
                 else:  # otherwise it is another tenant's, with a key of its own
                     found.add((namespace, to_column(codec.of(namespace).name_from(kind))))
         yield from found
+
+    def _copy_erased_usage(self) -> None:
+        names = ", ".join(columns := self._columns["erased_usage"])
+        select = (
+            f"SELECT {names} FROM erased_usage WHERE {self._in_namespace()} AND (namespace, key) > (?, ?)"
+        )
+        insert = f"INSERT INTO erased_usage ({names}) VALUES ({placeholders(columns)}) ON CONFLICT DO NOTHING"
+        after = ["", ""]
+        while page := self._source.query(f"{select} ORDER BY namespace, key LIMIT 2000", *self._only, *after):
+            self._target.write("copy", lambda tx: tx.run_many(insert, page))
+            after = [page[-1][columns.index(name)] for name in ("namespace", "key")]
 
     def _originals(self) -> Iterator[Original]:
         sql = f"{ORIGINALS} WHERE l.log > ? AND {self._in_namespace('l.namespace')} ORDER BY l.log LIMIT ?"

@@ -40,11 +40,15 @@ def destroy(db: Database, tx: Transaction, codec: Codec, states: Sequence[State]
     """Fails with `Conflict` if a session has been taken, written or restored since its state was read."""
     for state in states:
         tx.require(f"SELECT 1 FROM sessions {_AS_SEEN} FOR UPDATE", *_as_seen(state))
-    for state in states:
+    destroy_logs(db, tx, codec, [state.log for state in states])
+
+
+def destroy_logs(db: Database, tx: Transaction, codec: Codec, logs: Sequence[int]) -> None:
+    for log in logs:
         for table in _SESSION_TABLES:
-            tx.run(f"DELETE FROM {table} WHERE log = ?", state.log)
-        _delete_from(tx, "deltas", state.log, 0)
-        _release(db, tx, codec, state.log)
+            tx.run(f"DELETE FROM {table} WHERE log = ?", log)
+        _delete_from(tx, "deltas", log, 0)
+        _release(db, tx, codec, log)
     changes.announce(tx, codec.namespace)
 
 

@@ -86,16 +86,19 @@ def sizes(source: Source, logs: Sequence[int]) -> dict[int, int]:
 
 
 def old_usage(source: Source, namespace: str, before: int, spared: Collection[int]) -> dict[int, int]:
-    """How many usage facts each session has from before that time."""
+    """How many usage facts each session has from before that time. Log 0 stands for the erased ones."""
     rows = source.query(
         "SELECT usage.log, count(*) FROM sessions JOIN usage ON usage.log = sessions.log"
-        " WHERE namespace = ? AND started_at < ? GROUP BY usage.log",
-        *(namespace, before),
+        " WHERE namespace = ? AND started_at < ? GROUP BY usage.log"
+        " UNION ALL SELECT 0, count(*) FROM erased_usage WHERE namespace = ? AND started_at < ?",
+        *(namespace, before, namespace, before),
     )
-    return {log: count for log, count in rows if log not in spared}
+    return {log: count for log, count in rows if count and log not in spared}
 
 
-def delete_usage(tx: Transaction, logs: Sequence[int], before: int) -> None:
+def delete_usage(tx: Transaction, namespace: str, logs: Sequence[int], before: int) -> None:
+    if 0 in logs:
+        tx.run("DELETE FROM erased_usage WHERE namespace = ? AND started_at < ?", namespace, before)
     tx.run_many("DELETE FROM usage WHERE log = ? AND started_at < ?", [(log, before) for log in logs])
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from turnkeep.model.errors import StorageError
 from turnkeep.storage.database import Database, Row, Source, Transaction, placeholders
 from turnkeep.storage.log.reading import MAX_NUMBER, position
+from turnkeep.storage.migrate import LEDGER
 
 # Any other failure says nothing about what the store holds.
 DAMAGE_CODES = ("corrupt", "not_a_database", "sql_failed", "io_error", "out_of_memory")
@@ -23,7 +24,7 @@ class Wreck(Source):
         self._db = db
         self._columns: dict[str, dict[str, str]] = {}
         self._optional: set[str] = set()
-        for table in ("logs", "sessions", "records", "usage", "data_keys"):
+        for table in ("logs", "sessions", "records", "usage", "data_keys", "erased_usage"):
             held: set[str] = set()
             with suppress(StorageError):
                 held = db.upkeep.columns(table)
@@ -78,8 +79,11 @@ class Wreck(Source):
                 fields[name] = value if isinstance(value, int) else None if name in self._optional else 0
         return fields
 
-    def data_keys(self) -> list[Fields]:
-        return [self._fields("data_keys", row) for row in self.query(self._select("data_keys"))]
+    def all_of(self, table: str) -> list[Fields]:
+        """The rows of a table that format 1 lacks."""
+        if not self.query(f"SELECT 1 FROM {LEDGER} WHERE version = 2") and LEDGER not in self.unreadable:
+            return []
+        return [self._fields(table, row) for row in self.query(self._select(table))]
 
     def _whole(self, table: str, key: str) -> list[Fields]:
         rows = self._try(self._select(table))

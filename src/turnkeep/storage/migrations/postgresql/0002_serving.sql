@@ -15,8 +15,35 @@ CREATE TABLE data_keys (
 ALTER TABLE usage ADD COLUMN cache_write_1h_tokens BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE usage ADD COLUMN service_tier TEXT COLLATE "C" NOT NULL DEFAULT '';
 ALTER TABLE usage ADD COLUMN cost BIGINT;
--- The facts of erased sessions belong to log 0, and name their namespace here.
-ALTER TABLE usage ADD COLUMN kept_for TEXT COLLATE "C";
+
+-- The usage of erased sessions, with nothing that names a person or a session.
+CREATE TABLE erased_usage (
+    namespace TEXT COLLATE "C" NOT NULL,
+    key TEXT COLLATE "C" NOT NULL,
+    source TEXT COLLATE "C" NOT NULL,
+    kind TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    provider TEXT COLLATE "C" NOT NULL,
+    status TEXT COLLATE "C" NOT NULL,
+    started_at BIGINT NOT NULL,
+    duration BIGINT,
+    time_to_first_token BIGINT,
+    input_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL,
+    cache_read_tokens BIGINT NOT NULL,
+    cache_write_tokens BIGINT NOT NULL,
+    reasoning_tokens BIGINT NOT NULL,
+    cache_write_1h_tokens BIGINT NOT NULL,
+    service_tier TEXT COLLATE "C" NOT NULL,
+    cost BIGINT,
+    PRIMARY KEY (namespace, key)
+);
+
+-- Tells a handle with no lease that its session was erased, and is not to be made again.
+CREATE TABLE erased_logs (
+    uid BYTEA PRIMARY KEY,
+    erased_at BIGINT NOT NULL
+);
 
 -- The turn's status as the log gives it at entry `status_head`, or '' while it is yet to be worked out.
 -- "running" is never stored: it is "unfinished" under a live lease.

@@ -12,8 +12,35 @@ CREATE TABLE data_keys (
 ALTER TABLE usage ADD COLUMN cache_write_1h_tokens INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE usage ADD COLUMN service_tier TEXT NOT NULL DEFAULT '';
 ALTER TABLE usage ADD COLUMN cost INTEGER;
--- The facts of erased sessions belong to log 0, and name their namespace here.
-ALTER TABLE usage ADD COLUMN kept_for TEXT;
+
+-- The usage of erased sessions, with nothing that names a person or a session.
+CREATE TABLE erased_usage (
+    namespace TEXT NOT NULL,
+    key TEXT NOT NULL,
+    source TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    provider TEXT NOT NULL,
+    status TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    duration INTEGER,
+    time_to_first_token INTEGER,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cache_read_tokens INTEGER NOT NULL,
+    cache_write_tokens INTEGER NOT NULL,
+    reasoning_tokens INTEGER NOT NULL,
+    cache_write_1h_tokens INTEGER NOT NULL,
+    service_tier TEXT NOT NULL,
+    cost INTEGER,
+    PRIMARY KEY (namespace, key)
+) WITHOUT ROWID;
+
+-- Tells a handle with no lease that its session was erased, and is not to be made again.
+CREATE TABLE erased_logs (
+    uid BLOB PRIMARY KEY,
+    erased_at INTEGER NOT NULL
+) WITHOUT ROWID;
 
 -- The turn's status as the log gives it at entry `status_head`, or '' while it is yet to be worked out.
 -- "running" is never stored: it is "unfinished" under a live lease.
