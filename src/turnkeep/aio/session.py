@@ -254,7 +254,8 @@ class Session(_Reading[session.Session]):
         if isinstance(claimed, ToolResult):
             return claimed
         try:
-            output, is_error = await _called(fn, claimed.arguments), False
+            with self.sync._writer.inside_tool(key):
+                output, is_error = await _called(fn, claimed.arguments), False
         except Exception as error:
             output, is_error = content.described(error), True
         except BaseException:

@@ -39,7 +39,8 @@ class Journal:
                 return claimed
             assert claimed is not None
             try:
-                output = fn(**claimed.arguments)
+                with self._writer.inside_tool(key):
+                    output = fn(**claimed.arguments)
             except Exception as error:
                 return self.complete(key, content.described(error), True)
             if inspect.iscoroutine(output):
@@ -121,6 +122,8 @@ class Journal:
         self._update(call.key, "running")
         try:
             self._writer.call_began(call.key)
+            if trace := self._writer.trace:
+                trace.tool_began(call.key, call)
         except BaseException:
             self._writer.call_ended(call.key)
             raise

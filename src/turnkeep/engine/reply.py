@@ -43,6 +43,7 @@ class Reply:
         self._began_ms, self._looked_at, self._was_stopped = 0, 0.0, False
         self._fed = self._raised = False
         self._may_wait = True
+        self._answered_by = self._error = ""  # for the trace
         self._written: list[Text | Reasoning] = []  # the opening of each part that `write` fills
         self._bytes = 0
         self._message: Message | None = None
@@ -79,6 +80,9 @@ class Reply:
             self._phase, self._began_ms = "open", now_ms()
             writer.reply_began(lambda: self._end(failed=True))
             self._deltas.open(PutHead(self._stamped(self._draft.head), nonce=writer.nonce))
+            if history and writer.trace:
+                rules = [repair.rule for repair in history.repairs]
+                writer.trace.request_began(self._origin, rules, history._context.messages)
         return self
 
     def _renew(self, history: History) -> None:
@@ -176,6 +180,8 @@ class Reply:
 
     def _stamped(self, head: Message) -> Message:
         named = head.origin.model if head.origin else ""
+        if named not in ("", self._origin.model):
+            self._answered_by = named
         origin = replace(self._origin, model=self._origin.model or named)
         return replace(head, origin=origin, time_ms=self._began_ms)
 
@@ -183,7 +189,7 @@ class Reply:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._raised = isinstance(error, Exception)
+        self._raised, self._error = isinstance(error, Exception), kind.__qualname__ if kind else ""
         self._end(failed=error is not None)
         self._exit = None
         if self._was_stopped and error is None:
@@ -229,6 +235,8 @@ class Reply:
     def _let_go(self) -> None:
         self._writer.reply_ended()
         self._phase = "ended"
+        if trace := self._writer.trace:
+            trace.request_ended(self._message, self._draft.head, self._answered_by, self._error)
 
     def _save_what_came(self, head: int) -> None:
         """After a Ctrl-C in the commit, unless that went through."""

@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,7 +17,7 @@ from turnkeep.history.conversation import Conversation
 from turnkeep.history.media import with_encodings
 from turnkeep.model.deltas import UNNAMED
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
-from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, SessionNotFound
+from turnkeep.model.errors import InvalidInput, InvalidState, MissingExtra, NotFound, SessionNotFound
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.model.prices import Prices
 from turnkeep.model.turn import Ending, TurnStatus, shown_status
@@ -29,6 +29,9 @@ from turnkeep.storage.database import Database, Source, Transaction
 from turnkeep.storage.log import note_places, streams
 from turnkeep.storage.log.reading import Log, Run, Span, clip, contains, note_mark
 from turnkeep.storage.records import Records
+
+if TYPE_CHECKING:
+    from turnkeep.telemetry import Telemetry
 
 T = TypeVar("T")
 
@@ -45,6 +48,23 @@ class Commit(NamedTuple):
     seconds: float
 
 
+def telemetry_of(asked: object) -> "Telemetry | None":
+    if asked is False:
+        return None
+    if asked is not True and asked != "content":
+        raise InvalidInput(f"telemetry is True, False or 'content', not {asked!r:.40}")
+    try:
+        from turnkeep.telemetry import Telemetry
+    except ImportError as error:
+        raise MissingExtra.needed_by("Telemetry", "otel") from error
+    return Telemetry(with_content=asked == "content")
+
+
+def trace_commit(commit: Commit) -> None:
+    if trace := commit.view.trace:
+        trace.committed(commit.name, commit.entries, commit.seconds, commit.view.state.status)
+
+
 class Scope(NamedTuple):
     """A namespace of a database, and how sessions in it are written."""
 
@@ -55,6 +75,7 @@ class Scope(NamedTuple):
     observers: Sequence[Callable[[Commit], None]] = ()
     recent: Recent | None = None
     prices: Prices = Prices()
+    telemetry: "Telemetry | None" = None
 
     @property
     def namespace(self) -> str:
@@ -79,6 +100,7 @@ class View:
         look = partial(_new_epoch, weakref.ref(self), scope.db, id, state)
         self.db = identity.for_log(scope.db, state.log, state.uid, state.epoch, look)
         self.codec = scope.codec.of(scope.namespace)  # its own, since a redaction adds to a writer's filter
+        self.trace = scope.telemetry and scope.telemetry.of(id, scope.namespace)
         self.lock = threading.RLock()
         self.log = self.log_in(self.db)
         self.damage: list[Damage] = []

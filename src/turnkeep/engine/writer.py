@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence, Set
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import TypeVar, cast
 
 from turnkeep.engine.fence import Fence, Leased
@@ -39,6 +39,7 @@ Step = Callable[[Transaction], object]
 
 # A session that is resumed turn after turn would pack its last segment again at each close.
 _SEAL_RECALLED_BYTES = 32 * 1024
+_UNTRACED = nullcontext()
 
 
 class Writer(View):
@@ -135,7 +136,12 @@ class Writer(View):
         return self._fence.has_ended
 
     def check_lease(self) -> None:
-        self._fence.check(self.state)
+        try:
+            self._fence.check(self.state)
+        except LeaseLost:
+            if self.trace:
+                self.trace.lease_lost()
+            raise
 
     def sync(self) -> None:
         if self._fence.must_look(self._in_doubt):
@@ -204,6 +210,11 @@ class Writer(View):
 
     def call_ended(self, key: str) -> None:
         self._running.discard(key)
+        if self.trace:
+            self.trace.tool_ended(key)
+
+    def inside_tool(self, key: str) -> AbstractContextManager[object]:
+        return self.trace.inside_tool(key) if self.trace else _UNTRACED
 
     def reply_began(self, interrupt: Callable[[], None]) -> None:
         """Until `reply_ended`, nothing else may be said, and closing calls `interrupt`."""
@@ -506,6 +517,8 @@ class Writer(View):
                                 stack.callback(action)
             finally:
                 self._fence.end()
+                if self.trace:
+                    self.trace.closed()
 
     def _release(self) -> None:
         self.sync()  # the next holder must not find a commit that is still in doubt

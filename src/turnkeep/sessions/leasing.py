@@ -158,6 +158,8 @@ class Leasing:
                 if state := leases.acquire(db, seen, token, takeover=takeover):
                     return state, crashed
             elif (left := deadline - time.monotonic()) <= 0:
+                if telemetry := self.scope.telemetry:
+                    telemetry.busy.add(1)
                 raise leases.busy(id, seen)
             else:
                 time.sleep(min(pause, left))
@@ -167,6 +169,8 @@ class Leasing:
         try:
             if crashed:
                 writer.settle()
+                if telemetry := self.scope.telemetry:
+                    telemetry.recoveries.add(1)
             else:
                 writer.recall()
                 writer.heed_stop()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from turnkeep.engine.access import ControlView
 from turnkeep.engine.content import Content
 from turnkeep.engine.recent import DEFAULT_BYTES, Recent
-from turnkeep.engine.view import Scope
+from turnkeep.engine.view import Scope, telemetry_of, trace_commit
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
@@ -73,6 +73,7 @@ def open(
     cache_bytes: int = DEFAULT_BYTES,
     key: Key | None = None,
     prices: OwnPrices | None = None,
+    telemetry: bool | Literal["content"] = False,
 ) -> "Store":
     """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
 
@@ -85,6 +86,7 @@ def open(
     Recently closed sessions stay in memory for their next resume, within about `cache_bytes`; 0 keeps none.
     `key` encrypts the store: 32 bytes, or a function from a namespace to them.
     `prices` gives dollars for a million tokens, by model, ahead of the listed ones (default: config.toml's).
+    `telemetry` reports spans and metrics to OpenTelemetry; "content" puts the messages in the spans.
     """
     if durability not in ("full", "process"):
         raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
@@ -97,7 +99,7 @@ def open(
     if retention is not None:
         check_rules(retention)
     key = None if key is None else keys.checked(key)
-    pricing = prices_of(prices)
+    pricing, tracing = prices_of(prices), telemetry_of(telemetry)
     filter = None
     if redact or redact_secrets:
         from turnkeep.engine.write_filter import write_filter
@@ -115,6 +117,8 @@ def open(
             keep_reasoning,
             recent=Recent(db, cache_bytes),
             prices=pricing,
+            telemetry=tracing,
+            observers=[trace_commit] if tracing else (),
         )
         if retention and not read_only:
             from turnkeep.upkeep.pruning import apply_retention
