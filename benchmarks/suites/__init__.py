@@ -9,6 +9,7 @@ SUITES = {
     "growth": "time and memory at ten times the usual size",
     "importing": "import beside json.loads, a second import, and a gigabyte beside a live writer",
     "search": "listing, resuming and searching as the store grows, beside grep; size with the index",
+    "encryption": "what a key adds to a turn and to the file",
     "postgres": "append, resume, size and round trips, beside SQLAlchemySession and PostgresSaver",
     "serving": "workers behind HTTP: first text, hand-overs, 500 chats; streams beside those of DBOS",
     "following": "a delta's way to a follower, a thousand followers, and finding unfinished sessions",
