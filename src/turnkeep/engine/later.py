@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from turnkeep.storage.database import Database
+from turnkeep.storage.processes import start_thread
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class Later(Generic[T]):
         with self._lock:
             if (lane := self._lanes.get(db)) is None:
                 lane = _Lane()
-                threading.Thread(target=self._serve, args=(db, lane), name=self._name, daemon=True).start()
+                start_thread(self._name, self._serve, db, lane)
                 self._lanes[db] = lane  # last, so that a Ctrl-C cannot leave one with no thread
             lane.items[item] = None
             if due < lane.due:

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -15,6 +17,15 @@ def own_name() -> str:
 @cache
 def _name_of(pid: int) -> str:
     return f"{pid} {_start_of(pid) or '-'} {_process_table()} {_host()}"
+
+
+def start_thread(name: str, run: Callable[..., object], *arguments: object) -> None:
+    try:
+        threading.Thread(target=run, args=arguments, name=name, daemon=True).start()
+    except RuntimeError as error:  # which is what a Ctrl-C can turn into inside `start`
+        if isinstance(error.__context__, KeyboardInterrupt | SystemExit):
+            raise error.__context__ from None
+        raise
 
 
 def describe(holder: str) -> str:

@@ -66,7 +66,7 @@ class _Beater:
     def add(self, log: int, token: int) -> None:
         self.logs[token] = log
         if not self._beating.locked():  # the thread takes it, so that a Ctrl-C here cannot leave none
-            threading.Thread(target=self._beat, name="turnkeep-heartbeat", daemon=True).start()
+            processes.start_thread("turnkeep-heartbeat", self._beat)
 
     def _beat(self) -> None:
         if not self._beating.acquire(blocking=False):
