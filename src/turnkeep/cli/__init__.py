@@ -39,7 +39,7 @@ COMMANDS = {
     "backup": "health:backup",
     "doctor": "health:doctor",
     "copy": "copying:copy",
-    "rekey": "keys:rekey",
+    "rekey": "health:rekey",
     "web": "web:web",
     "usage": "usage:usage",
     "relink": "relinking:relink",

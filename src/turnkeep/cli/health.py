@@ -1,4 +1,4 @@
-"""`turnkeep doctor` and `turnkeep backup`."""
+"""`turnkeep doctor`, `backup` and `rekey`."""
 
 import os
 
@@ -80,6 +80,23 @@ def doctor(repair: bool, into: str | None, as_json: bool) -> int:
             click.echo(one_line(f"Salvaged {sessions} into {into}. The damaged store is unchanged."))
             click.echo("Stop its writers, move it aside with its -wal and -shm files, and use the new one.")
     return 0 if (salvaged or checkup).ok else 1
+
+
+@click.command()
+def rekey() -> None:
+    """Change an encrypted store's key, from TURNKEEP_KEY to TURNKEEP_NEW_KEY. No message is rewritten.
+
+    Every namespace changes, all or none, unless --namespace names one. It is safe to run again.
+
+    \b
+    Example:
+      TURNKEEP_NEW_KEY=$(cat new.key) turnkeep rekey
+    """
+    if (key := inspection.key_from_environment("TURNKEEP_NEW_KEY")) is None:
+        raise click.UsageError("give the new key, in base64, in TURNKEEP_NEW_KEY")
+    stores.check_exists()
+    changed = inspection.rekey(stores.target(), stores.only_namespace(), key)
+    click.echo(f"Changed the key of {counted(changed, 'namespace')}. Earlier backups keep their key.")
 
 
 def _in_reach(store: Store) -> Store:

@@ -489,7 +489,7 @@ class Store:
         from turnkeep.upkeep.erasure import erase
 
         with self._forgetting(not dry_run):
-            return erase(self._scope, metadata, everything, keep_usage, dry_run)
+            return erase(self._scope.for_task(), metadata, everything, keep_usage, dry_run)
 
     @contextmanager
     def _forgetting(self, destroys: bool) -> Iterator[None]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from turnkeep.model.messages import Usage
-from turnkeep.storage import cells, changes
+from turnkeep.storage import changes
 from turnkeep.storage.catalog import LAST_WRITTEN
 from turnkeep.storage.codec import NOTICE, Codec, to_column
 from turnkeep.storage.database import Row, Source, Transaction, batched, placeholders
+from turnkeep.storage.encryption import cells
 from turnkeep.storage.log import rewriting
 from turnkeep.storage.records import StoredRecord
 

@@ -11,10 +11,11 @@ from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
 from turnkeep.model.turn import TurnStatus, shown_status
-from turnkeep.storage import cells, changes, details, records, statuses
-from turnkeep.storage.cells import HIDDEN
+from turnkeep.storage import changes, details, records, statuses
 from turnkeep.storage.codec import Codec, Damaged, from_column, to_column
 from turnkeep.storage.database import Holders, Row, Source, Transaction, placeholders
+from turnkeep.storage.encryption import cells
+from turnkeep.storage.encryption.cells import HIDDEN
 from turnkeep.storage.identity import SAME_TENANT
 from turnkeep.storage.log import streams
 from turnkeep.storage.log.reading import MAX_NUMBER

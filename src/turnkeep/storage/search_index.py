@@ -11,10 +11,10 @@ from zlib import crc32
 
 import msgspec
 
-from turnkeep.storage import cells
 from turnkeep.storage.catalog import MOST_MISSING, WORKFLOW_KIND, revealed
 from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Database, Source, Transaction, batched, placeholders
+from turnkeep.storage.encryption import cells
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
 from turnkeep.storage.maintenance.lineage import lock_session
 

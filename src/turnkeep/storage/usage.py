@@ -10,10 +10,10 @@ from msgspec.structs import astuple, replace
 from turnkeep.model.messages import Usage
 from turnkeep.model.prices import PICO, Prices, dollars
 from turnkeep.model.usage import UsageFact
-from turnkeep.storage import cells
 from turnkeep.storage.catalog import time_of
 from turnkeep.storage.codec import Codec, from_column, to_column
 from turnkeep.storage.database import Row, Source, Transaction
+from turnkeep.storage.encryption import cells
 
 TOKENS = Usage.__struct_fields__[:-1]
 _TEXTS = ("kind", "name", "provider", "status", "turn")

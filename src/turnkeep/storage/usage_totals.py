@@ -6,10 +6,10 @@ from decimal import Decimal
 from turnkeep.model.messages import Usage
 from turnkeep.model.prices import PICO, Prices
 from turnkeep.model.usage import UsageTotal
-from turnkeep.storage import cells
 from turnkeep.storage.catalog import time_of
 from turnkeep.storage.codec import from_column
 from turnkeep.storage.database import Row, Source, placeholders
+from turnkeep.storage.encryption import cells
 from turnkeep.storage.usage import TOKENS, Selection
 
 _FAILED = "status IN ('failed', 'interrupted')"

@@ -11,7 +11,7 @@ from turnkeep.model.entries import Entry, Jump, Note, message_id, now_ms
 from turnkeep.model.errors import StorageError
 from turnkeep.model.messages import Message, Text
 from turnkeep.model.reports import Checkup, Problem
-from turnkeep.storage import cells, search_index
+from turnkeep.storage import search_index
 from turnkeep.storage.codec import (
     NOTICE,
     Codec,
@@ -23,6 +23,7 @@ from turnkeep.storage.codec import (
     unframe,
 )
 from turnkeep.storage.database import Database, Settings, Transaction
+from turnkeep.storage.encryption import cells
 from turnkeep.storage.encryption.opening import mark_encrypted
 from turnkeep.storage.log import blobs, streams
 from turnkeep.storage.log.batch import Batch

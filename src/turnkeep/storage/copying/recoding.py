@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from turnkeep.storage import cells
 from turnkeep.storage.codec import Codec
+from turnkeep.storage.encryption import cells
 from turnkeep.storage.log.reading import MAX_NUMBER
 from turnkeep.storage.records import StoredRecord
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from turnkeep.storage import cells
 from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Row, Source, Transaction
+from turnkeep.storage.encryption import cells
 from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
 
 _LOGS_A_PAGE = 500

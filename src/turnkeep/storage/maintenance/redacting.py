@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnkeep.storage import catalog, cells
+from turnkeep.storage import catalog
 from turnkeep.storage.codec import Codec, from_column
 from turnkeep.storage.database import Source, Transaction
+from turnkeep.storage.encryption import cells
 from turnkeep.storage.log.reading import MAX_NUMBER, position
 from turnkeep.storage.records import Records, StoredRecord, stored_key
 
