@@ -71,8 +71,8 @@ def parse_result(item: Json, kind: str) -> ToolResult | None:
     if call == APPROVAL:
         id = label(item, "approval_request_id")
         answer = {key: item[key] for key in ("approve", "reason") if item.get(key) is not None}
-        wire = item | dict.fromkeys(answer)
-        return ToolResult(id, json_text(answer, "approve"), is_json=True, wire=wire) if id else None
+        wire, is_sound = item | dict.fromkeys(answer), id and type(item.get("approve")) is bool
+        return ToolResult(id, json_text(answer, "approve"), is_json=True, wire=wire) if is_sound else None
     id = label(item, "call_id") or (label(item, "id") if call == "local_shell_call" else "")
     key = "tools" if call == "tool_search_call" else "output"
     output, is_error = item.get(key), item.get("status") == "failed"
@@ -80,7 +80,7 @@ def parse_result(item: Json, kind: str) -> ToolResult | None:
         return None
     if output is None:
         return ToolResult(id, "", is_error, wire=item)
-    if call == COMPUTER and type(output) is dict:
+    if call == COMPUTER and type(output) is dict and output.get("type") == "computer_screenshot":
         return ToolResult(id, [_screenshot(output)], wire={**item, key: ""})
     text = output if type(output) is str else json_text(output, key)
     return ToolResult(id, text, is_error, type(output) is not str, {**item, key: ""})
