@@ -16,4 +16,5 @@ SUITES = {
     "crowd": "2,000 asyncio sessions streaming at once: errors, leases, threads and stalls of the loop",
     "viewer": "whether a page of a transcript stays as quick as the session grows",
     "frameworks": "the OpenAI Agents SDK and LangGraph adapters, beside SQLiteSession and SqliteSaver",
+    "adapters": "a whole turn through each adapter, late in a long session, beside the framework's own store",
 }

@@ -3,11 +3,15 @@
 import asyncio
 import importlib
 import os
+import re
 import subprocess
 
 import pytest
 
 from tests.conftest import skip_or_fail
+from tests.integrations.drivers import own_framework
+from tests.support.children import ROOT
+from turnkeep.integrations.kit import Recorder
 from turnkeep.testing import SCENARIOS, Stage, Step, check_adapter
 
 ADAPTERS = {
@@ -46,3 +50,29 @@ def test_on_sqlite(driver, scenario):
 def test_on_postgresql(driver, scenario, new_postgres_target):
     if not hasattr(driver, "prepare"):  # the CLI's network has no way to the server
         check_adapter(driver, scenario, new_postgres_target())
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_an_outsiders_adapter_passes_with_public_names_alone(scenario):
+    check_adapter(own_framework.drive, scenario)
+
+
+@pytest.mark.parametrize(
+    ("step", "scenario", "complaint"),
+    [
+        ("hold", "denial", "the status and the next call"),
+        ("request_ends", "plain", "usage, beside the framework's count"),
+    ],
+)
+def test_an_adapter_that_leaves_a_step_out_fails(step, scenario, complaint, monkeypatch):
+    monkeypatch.setattr(Recorder, step, lambda *_, **__: None)
+    with pytest.raises(AssertionError, match=complaint):
+        check_adapter(own_framework.drive, scenario)
+
+
+def test_the_docs_table_is_this_suites_result():
+    """No scenario is skipped or expected to fail for any adapter, so each cell must say yes."""
+    table = re.search(r"^\| Scenario .*?\n\n", (ROOT / "docs/frameworks.md").read_text(), re.M | re.S)[0]
+    head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.strip().splitlines())
+    assert head[2:] == list(ADAPTERS.values())
+    assert [(row[0], row[2:]) for row in rows] == [(name, ["Yes"] * len(ADAPTERS)) for name in SCENARIOS]

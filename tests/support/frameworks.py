@@ -1,5 +1,6 @@
 """What the tests of all adapters share."""
 
+import asyncio
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import turnkeep
 from tests.support.children import running_python
+from turnkeep.testing import Stage
 
 UNKNOWN = turnkeep.missing_result(turnkeep.ToolCall("", "", status="unknown"))
 SECRET = "sk-very-secret-0123456789"
@@ -54,3 +56,12 @@ def assert_portable(store, id, *texts):
             assert [text for text in texts if text not in json.dumps(messages)] == []
         with session.reply(session.history("anthropic")) as reply:
             reply.write("That is all.")
+
+
+def play(driver, store, folder, prompt, *script, **options):
+    """One turn of session "s" by a scenario's driver, in this process. Returns its output."""
+    return asyncio.run(driver.drive(store, Stage(folder, "s", prompt, script), **options)).output
+
+
+def requests_in(folder):
+    return (folder / "requests").read_text().splitlines()

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from turnkeep.interchange.pipeline.intake import Intake
     from turnkeep.interchange.reading.source import Source
 
-# Format to module. The first that recognises a file reads it, so the most particular come first.
+# Format to module, or to "module:object". The first that recognises a file reads it, so the most particular
+# come first.
 IMPORTERS = {
     "turnkeep": "lossless",
     "zcode": "zcode",
@@ -24,6 +25,8 @@ IMPORTERS = {
     "zed": "zed.threads",
     "cowagent": "cowagent",
     "openai-agents": "openai_agents",
+    "langgraph": "frameworks:langgraph",
+    "pydantic-ai": "frameworks:pydantic_ai",
     "atif": "atif",
     "codex": "codex.rollouts",
     "pi": "pi",
@@ -64,10 +67,12 @@ class Importer(Protocol):
 
 @cache
 def importers() -> dict[str, Importer]:
-    return {
-        name: cast(Importer, import_module(f"{__package__}.importers.{module}"))
-        for name, module in IMPORTERS.items()
-    }
+    return {name: _importer(*place.split(":")) for name, place in IMPORTERS.items()}
+
+
+def _importer(module: str, name: str = "") -> Importer:
+    found = import_module(f"{__package__}.importers.{module}")
+    return cast(Importer, getattr(found, name) if name else found)
 
 
 def is_companion(path: str) -> bool:

@@ -9,6 +9,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langgraph.constants import TAG_NOSTREAM
+from langgraph.types import Command
 
 from turnkeep import Origin, Reasoning, Text, Usage
 from turnkeep.integrations.kit import Recorder
@@ -121,9 +122,14 @@ class Ending(BaseCallbackHandler):
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = ignore_retry = True
     has_ended = False
+    resume: Any = None  # what the caller's `Command` answers
 
-    def on_chain_start(self, serialized: Any, inputs: Any, **_: Any) -> None:
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, parent_run_id: UUID | None = None, **_: Any
+    ) -> None:
         self.has_ended = False
+        if parent_run_id is None:
+            self.resume = inputs.resume if isinstance(inputs, Command) else None
 
     def on_chain_end(self, outputs: Any, *, parent_run_id: UUID | None = None, **_: Any) -> None:
         self.has_ended = parent_run_id is None

@@ -1,6 +1,7 @@
 """One run of a graph under the lease: its config, its interrupts, and the journal of its tools."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -35,8 +36,9 @@ class GraphRun:
         settings = {"thread_id": thread_id, _private.DURABILITY: "sync", RUN: self}
         if self.recorder.is_retry:
             settings[_private.RESUMING] = True
-        if resumes := self.recorder.answers(answer):
-            settings[_private.RESUME_MAP] = resumes
+        self._answers = self.recorder.answers(answer)
+        if self._answers:
+            settings[_private.RESUME_MAP] = self._answers
         return {"configurable": settings, "callbacks": [self._listener, self._ending]}
 
     def pending_input(self, config: RunnableConfig) -> dict[str, list[BaseMessage]] | None:
@@ -77,12 +79,26 @@ class GraphRun:
         if call.status not in ("running", "finished"):
             self.thread.note(calls={id: "running"})
 
+    def answers_for(self, ns: str, id: str) -> list[Any]:
+        """What the interrupts of a call's tool return: those so far, and the last if it has been answered."""
+        noted = self.thread.journal_entry(journal_key(ns, id))
+        if not isinstance(noted, dict) or "asked" not in noted:
+            return []
+        answers, given = self.thread.decode(self._serde, noted["answers"]), self._ending.resume
+        if isinstance(given, dict) and noted["asked"] in given:
+            answer = given[noted["asked"]]
+        elif given is not None and noted["asked"] in self.thread.shown_interrupts and not _is_by_id(given):
+            answer = given
+        else:
+            answer = self._answers.get(noted["asked"])
+        return [*answers] if answer is None else [*answers, answer]
+
     def claim(self, ns: str, id: str, name: str) -> Any:
         """Start the call and return None, or return what stands for its output."""
         self.recorder.check()
         key, call = journal_key(ns, id), None if ns else self.recorder.call(id)
         noted = self.thread.journal_entry(key)
-        if isinstance(noted, dict):
+        if isinstance(noted, dict) and "output" in noted:
             return self.thread.decode(self._serde, noted["output"], noted["message"])
         if call and (result := self.recorder.result(id)):
             return result_message(result, name)
@@ -103,9 +119,24 @@ class GraphRun:
         answer = next(answers, None) if not ns and self.recorder.call(id) else None
         self.thread.note_output(self._serde, journal_key(ns, id), output, neutral(answer) if answer else None)
 
-    def hold(self, ns: str, id: str, interrupts: Iterable[Interrupt]) -> None:
-        """The tool will start again from its beginning, as every interrupted task does."""
+    def hold(self, ns: str, id: str, interrupts: Sequence[Interrupt], answers: list[Any] | None) -> None:
+        """The tool will start again from its beginning, as every interrupted task does.
+
+        `answers` is None if it is a graph inside the tool that asks, which keeps its own.
+        """
+        noted = (
+            None
+            if answers is None
+            else {"asked": interrupts[0].id, "answers": self.thread.encode(self._serde, answers)}
+        )
         is_known = not ns and self.recorder.call(id) is not None
-        self.thread.note(journal={journal_key(ns, id): None}, calls={id: "waiting"} if is_known else {})
+        self.thread.note(journal={journal_key(ns, id): noted}, calls={id: "waiting"} if is_known else {})
         if is_known:
             self._raised |= {interrupt.id: [id] for interrupt in interrupts}
+
+
+def _is_by_id(resume: Any) -> bool:
+    """As LangGraph tells a map of answers from one answer that is a dict."""
+    return isinstance(resume, dict) and all(
+        isinstance(k, str) and re.fullmatch("[0-9a-f]{32}", k) for k in resume
+    )

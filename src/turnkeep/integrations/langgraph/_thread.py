@@ -18,6 +18,7 @@ from langgraph.checkpoint.base import (
     writes_sort_key,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.constants import START as INPUT
 from msgspec.structs import replace
 
@@ -85,6 +86,7 @@ class Thread:
         self._checkpoint_stored = threading.Condition(self._lock)
         self._checkpoints: set[str] = set()  # those that the present run has stored or read
         self._billed: set[str] = set()  # the replies that it has counted
+        self.shown_interrupts: set[str] = set()  # those of the checkpoint that was read last
         self._changes = Grouping(self._lock, self._commit)
 
     def use(self, log: SessionLog, recorder: Recorder | None = None) -> None:
@@ -166,6 +168,11 @@ class Thread:
             tree = fill(tree, [self._conversation.message(filled_from)]) if filled_from else tree
             return Codec(serde, self._conversation).decode(tree)
 
+    def encode(self, serde: SerializerProtocol, value: Any) -> Any:
+        with self._lock:
+            self._catch_up()
+            return Codec(serde, self._conversation).encode(value)
+
     def tuple_of(self, serde: SerializerProtocol, record: Record) -> CheckpointTuple:
         ns, id, parent = record["ns"], record["id"], record["parent"]
         self._is_stored(id)
@@ -176,6 +183,11 @@ class Thread:
         values = list(_large.joined(self.log, record["values"]).items())
         trees = [record["more"], record["metadata"], [list(pair) for pair in values], writes]
         more, metadata, values, writes = self.decode(serde, trees)
+        if not ns:
+            asked = (
+                value for _, channel, value in writes if channel == INTERRUPT and isinstance(value, list)
+            )
+            self.shown_interrupts = {getattr(one, "id", "") for each in asked for one in each}
         return CheckpointTuple(
             config_of(self.log.id, ns, id),
             cast(Checkpoint, {**record["checkpoint"], **more, "id": id, "channel_values": dict(values)}),

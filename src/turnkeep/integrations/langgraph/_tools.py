@@ -13,6 +13,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from turnkeep import InvalidInput, InvalidState, ToolCall, ToolResult, missing_result
 from turnkeep.aio import off_loop
 from turnkeep.integrations.langgraph import _private
+from turnkeep.integrations.langgraph._interrupts import OwnInterrupts
 from turnkeep.integrations.langgraph._messages import result_message
 from turnkeep.integrations.langgraph._run import RUN, GraphRun
 
@@ -37,18 +38,23 @@ class _Call:
             )
         self._run, self._id, self._name = run, request.tool_call["id"] or "", request.tool_call["name"]
         self._ns = str(config["metadata"].get("langgraph_checkpoint_ns", "")).rpartition("|")[0]
+        self._config = config
         self._checkpoint_id = getattr(request.runtime.execution_info, "checkpoint_id", None)
 
     def claim(self) -> Any:
         if self._checkpoint_id:
             self._run.thread.wait_for(self._checkpoint_id)
+        self._interrupts = OwnInterrupts(self._config, self._id, self._run.answers_for(self._ns, self._id))
         return self._run.claim(self._ns, self._id, self._name)
 
     def finish(self, output: object) -> None:
         self._run.finish(self._ns, self._id, output)
 
     def hold(self, interrupt: GraphInterrupt) -> None:
-        self._run.hold(self._ns, self._id, interrupt.args[0])
+        own, asked = self._interrupts, interrupt.args[0]
+        if own.is_unanswered:
+            own.name(asked[0])
+        self._run.hold(self._ns, self._id, asked, own.answers if own.is_unanswered else None)
 
 
 def wrap_tool_call(request: ToolCallRequest, execute: Callable[[ToolCallRequest], T]) -> T:

@@ -41,7 +41,7 @@ def copy(source: SessionLog, target: SessionLog) -> None:
     # A message whose number is in an entry gets it on itself, as its id is about to change.
     adopted = {id: wire for id, *wire in (entries.pop(key) for key in [*entries] if key.startswith(ADOPTED))}
     for key, noted in entries.items():
-        if key.startswith(JOURNAL) and isinstance(noted, dict) and noted["message"]:
+        if key.startswith(JOURNAL) and isinstance(noted, dict) and noted.get("message"):
             output = fill(noted["output"], [one for one in messages if one.id == noted["message"]])
             entries[key] = {"output": output, "message": None}
 

@@ -35,6 +35,7 @@ class ToolHooks(RunHooks[Any]):
     def __init__(self, journal: Journal, billing: Billing, inner: RunHooks[Any]) -> None:
         self._journal, self._billing, self._inner = journal, billing, inner
         self._subagents: dict[str, Subagent] = {}
+        self._totals: dict[str, Any] = {}  # the run's usage, which a subagent's context no longer has
 
     async def on_tool_start(self, context: Any, agent: Any, tool: Tool) -> None:
         self._billing.watch(context.usage)
@@ -42,6 +43,7 @@ class ToolHooks(RunHooks[Any]):
         if call := _call_item(context, tool):
             await off_loop(lambda: self._journal.start(call["call_id"], call, is_subagent=_is_agent(tool)))
             if _is_agent(tool):
+                self._totals[call["call_id"]] = context.usage
                 self._subagents[call["call_id"]] = await off_loop(lambda: self._subagent(context))
 
     def _subagent(self, context: ToolContext[Any]) -> Subagent:
@@ -53,7 +55,11 @@ class ToolHooks(RunHooks[Any]):
         if call := _call_item(context, tool):
             output = _output_item(call, tool, result)
             await off_loop(lambda: self._journal.finish(output))
-            if subagent := self._subagents.pop(call["call_id"], None):
+            if _is_agent(tool):
+                self._billing.watch(self._totals.pop(call["call_id"], context.usage))
+                subagent = self._subagents.pop(call["call_id"], None) or await off_loop(
+                    lambda: self._subagent(context)
+                )
                 await off_loop(lambda: subagent.finish(output))
         await self._inner.on_tool_end(context, agent, tool, result)
 

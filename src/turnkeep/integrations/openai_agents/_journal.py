@@ -5,7 +5,7 @@ and what it saves later is matched against them.
 """
 
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import takewhile
 from typing import Any
 
@@ -42,6 +42,7 @@ class Journal:
         self._tokens: Usage | None = None
         self._guarded: Collection[str] = ()
         self._has_saved = False
+        self.usage_so_far: Callable[[], list[int]] = list
         self.replies = 0
         self.prompts_shown: int | None = None
         # A retried request that had its answer gets another in its place.
@@ -112,6 +113,8 @@ class Journal:
         with self._lock:
             id = output["call_id"]
             if id in self._started or (self.paused and id in self.paused["calls"]):
+                if id not in self._started:
+                    self._later[PAUSED] = None
                 self._write_ahead([output], False)
                 self._started.pop(id, None)
 
@@ -153,7 +156,7 @@ class Journal:
             held = {id for id in held if id in rewritten or self._may_be_held(id)}
             calls = dict.fromkeys(held, "waiting") | dict.fromkeys(rewritten - held, "running")
             if subagents := sorted(held & self._started.keys()):
-                self.paused = self._later[PAUSED] = {"calls": subagents}
+                self.paused = self._later[PAUSED] = {"calls": subagents, "usage": self.usage_so_far()}
             if items or replacing or is_paused or self._later.get(AGENT):
                 self._write(items, replacing=replacing, calls=calls)
 

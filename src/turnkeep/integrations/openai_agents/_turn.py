@@ -36,7 +36,9 @@ class Turn:
         self._recorder, self._options = recorder, options
         self._inner = options.get("hooks") or RunHooks()
         self.journal = Journal(recorder, settings)
-        self.billing = Billing(recorder, run_config_in(options).model if "run_config" in options else None)
+        model = run_config_in(options).model if "run_config" in options else None
+        self.billing = Billing(recorder, model, (self.journal.paused or {}).get("usage", ()))
+        self.journal.usage_so_far = self.billing.total
         self._resuming = Resuming(self.journal, self.billing, self._inner)
         self._needs_reply = recorder.session.needs_reply
         self._has_approvals = any(call.approved for call in recorder.session.open_calls)

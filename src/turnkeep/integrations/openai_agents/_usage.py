@@ -1,5 +1,6 @@
 """The SDK's counts of tokens."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import agents
@@ -38,16 +39,19 @@ def _named(model: object) -> dict[str, Any]:
 class Billing:
     """Hooks hear only the requests of the run itself. The rest of the SDK's total is counted at the end."""
 
-    def __init__(self, recorder: Recorder, model: object = None) -> None:
+    def __init__(self, recorder: Recorder, model: object = None, at_pause: Sequence[int] = ()) -> None:
         self._recorder, self._model = recorder, model
+        self._at_pause = at_pause
         self._total: agents.Usage | None = None
-        self._counted: list[Counts] = []
+        self._counted: list[Sequence[int]] = []
 
     def watch(self, total: agents.Usage) -> None:
         """What it holds by now was counted by the run that this one carries on."""
         if total is not self._total:
             self.count_the_rest()
-            self._total, self._counted = total, [_counts(total)]
+            # A subagent that goes on from a pause has made requests before any hook is called.
+            before = tuple(map(min, _counts(total), self._at_pause)) or _counts(total)
+            self._total, self._counted, self._at_pause = total, [before], ()
 
     def count(self, agent: Agent[Any] | None, usage: agents.Usage, recorder: Recorder | None = None) -> Usage:
         self._counted.append(counts := _counts(usage, 1))
@@ -56,6 +60,9 @@ class Billing:
             tokens, **(_named(self._model or agent.model) if agent else {})
         )
         return tokens
+
+    def total(self) -> list[int]:
+        return [*_counts(self._total)] if self._total else []
 
     def count_the_rest(self) -> None:
         """Retries, and agents that a tool ran by itself. No hook says which model served them."""

@@ -39,11 +39,11 @@ class History:
         """Write through this log from now on, and load again if someone else has written."""
         version, self._log = self._items.version, log
         self._items, self._has_journal = Items(recorder or log), recorder is not None
-        if recorder and self._items.version != version:
+        if recorder and (self.is_stale or self._items.version != version):
             self._load()
 
     def _load(self) -> None:
-        found = self._log.get(_STATE, _LAYOUT)
+        found, self.is_stale = self._log.get(_STATE, _LAYOUT), False
         layout = found.get(_LAYOUT, {"through": -1, "parts": []})
         through, parts = layout["through"], layout["parts"]
         items = self._items.load(
@@ -76,9 +76,15 @@ class History:
     def interrupts(self) -> Any:
         return self._agent.take_snapshot(include=["interrupt_state"]).data["interrupt_state"]
 
-    def drop_interrupts(self) -> None:
-        none = {"interrupt_state": {"interrupts": {}, "context": {}, "activated": False}}
-        self._agent.load_snapshot(Snapshot("agent", self.state()["version"], none, {}))
+    def reset_interrupts(self, answers: dict[str, Any]) -> None:
+        """No interrupt is open any more. One of these that is raised again has its answer at once."""
+        known = {id: {"id": id, "name": id, "response": answer} for id, answer in answers.items()}
+        data = {"interrupt_state": {"interrupts": known, "context": {}, "activated": False}}
+        self._agent.load_snapshot(Snapshot("agent", self.state()["version"], data, {}))
+
+    def forget(self) -> None:
+        """The agent holds what is not to be stored, so the next run loads it again."""
+        self.is_stale = True
 
     def unseen(self, *, moving_on: bool = False) -> list[Message]:
         return self._items.unseen(moving_on=moving_on)

@@ -1,5 +1,6 @@
 """Strands' `SessionManager`. An agent's conversation is a session."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
@@ -157,6 +158,8 @@ class TurnkeepSessionManager(SessionManager[Agent]):
     async def _message_added(self, event: MessageAddedEvent[Any]) -> None:
         if self._run and self._run.stored_answer:
             event.agent.messages.pop()
+        elif self._run and (task := asyncio.current_task()) and task.cancelling():
+            self._history.forget()  # Strands answers every open call as cancelled, though some may have run
         else:
             await off_loop(partial(self.append_message, event.message, event.agent))
 
@@ -183,6 +186,8 @@ class TurnkeepSessionManager(SessionManager[Agent]):
         self._has_asked_the_model = False
 
         def save() -> None:
+            if self._run and self._history.is_stale:
+                return
             if self._run:
                 self._history.save_all()
                 self._run.end(event.result)

@@ -1,5 +1,6 @@
 """One run of an agent under the lease: where it goes on from, its requests, tools and interrupts."""
 
+import threading
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Any
@@ -31,6 +32,8 @@ class AgentRun:
     def __init__(self, recorder: Recorder, agent: Agent, history: History) -> None:
         self.recorder, self._agent, self._history = recorder, agent, history
         self._started: set[str] = set()
+        self._asked: dict[str, list[str]] = {}
+        self._lock = threading.Lock()
         self.stored_answer: str | None = None
 
     def prompt(self, given: Any, answer: Answer | None) -> Any:
@@ -49,12 +52,12 @@ class AgentRun:
                 {"interruptResponse": {"interruptId": id, "response": one}} for id, one in answers.items()
             ]
         if state["activated"]:
-            history.drop_interrupts()
+            history.reset_interrupts({})
         held = [call for call in recorder.session.open_calls if call.status == "waiting" or call.approved]
         if held and given is None and not any(map(is_question, held)):
-            return (
-                None  # a kill came before the interrupt was stored, so the agent goes through the calls again
-            )
+            # The run was cut before it could pause, so the agent goes through the round's calls again.
+            history.reset_interrupts(recorder.answers(answer))
+            return None
         history.take_in(history.unseen(moving_on=True) if held else unseen)
         if recorder.is_retry and not recorder.session.needs_reply:
             self.stored_answer = recorder.turn[-1].text or "."
@@ -89,7 +92,8 @@ class AgentRun:
         async for event in next_fn(context):
             if "tool_interrupt_event" in event:
                 self._started.discard(id)
-                await off_loop(partial(self.recorder.hold, [id]))
+                asked = [one.id for one in event["tool_interrupt_event"]["interrupts"]]
+                await off_loop(partial(self._hold, id, asked))
             elif child and isinstance(inner := event.get("tool_stream_event", {}).get("data"), dict):
                 await self._hear(child, inner)
                 if isinstance(inner.get("message"), dict):
@@ -129,8 +133,13 @@ class AgentRun:
     def hold_if_interrupted(self, id: str) -> None:
         """At once, as the other tools of the round may take long."""
         asked = self._history.interrupts()["interrupts"]
-        if any(f":{id}:" in one["id"] and one["response"] is None for one in asked.values()):
-            self.recorder.hold([id])
+        if own := [key for key, one in asked.items() if f":{id}:" in key and one["response"] is None]:
+            self._hold(id, own)
+
+    def _hold(self, id: str, interrupts: list[str]) -> None:
+        with self._lock:
+            self._asked |= {one: [id] for one in interrupts}
+            self.recorder.pause(self._asked)
 
     def finish(self, result: Any) -> Any:
         """Store a result. Returns the one that stands, if the call had one before its tool could start."""
