@@ -41,6 +41,7 @@ RETRYABLE = {
 _NEAREST_CODE = {
     "not_a_database": "corrupt",
     "foreign_database": "open_failed",
+    "store_moved": "open_failed",
     "invalid_input": "open_failed",
     "connection_failed": "open_failed",
     "authentication_failed": "permission_denied",

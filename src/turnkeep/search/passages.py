@@ -118,6 +118,8 @@ def passages_of(message: Message, tools: Mapping[str, str]) -> list[Passage]:
 
 def raw_text(message: Message) -> str:
     """All that `passages_of` draws on, at a fraction of its cost."""
+    if len(message.parts) == 1 and type(only := message.parts[0]) is Text:
+        return only.text
     pieces = [] if message.role == "tool" else [message.text]
     for part in message.parts:
         if type(part) is ToolCall:

@@ -82,8 +82,11 @@ class Query:
         """A quick look for the phrases, which the index cannot vouch for, in text that is not yet cleaned."""
         if "\\u" in text or "\x1b" in text:
             return True
-        lowered = words.folded(words.composed(text)).lower()
-        return all(phrase.may_be_in(lowered) for phrase in self.phrases)
+        lowered = (text if text.isascii() else words.folded(words.composed(text))).lower()
+        for phrase in self.phrases:  # noqa: SIM110  # a generator would cost as much as the search
+            if not phrase.may_be_in(lowered):
+                return False
+        return True
 
 
 def satisfies(keys: set[str], condition: Condition) -> bool:
