@@ -10,6 +10,7 @@ from tests.support.children import run_python
 from tests.support.event_loop import eventually, on_a_loop
 from tests.support.turns import texts
 from turnkeep import aio
+from turnkeep.state.inputs import Inputs
 from turnkeep.testing import Fault, inject
 
 WHOLE = FIRST_HALF + SECOND_HALF
@@ -428,3 +429,18 @@ async def test_a_damaged_input_does_not_keep_the_worker_spinning(store, new_work
         await eventually(lambda: resumed)
         await asyncio.sleep(0.3)
     assert len(resumed) <= 2
+
+
+@on_a_loop
+async def test_a_session_that_vanishes_under_a_submission_is_made_again(store, new_worker, monkeypatch):
+    """As when the server crashes before the new session's row is on its disk."""
+    admit = Inputs._admit
+
+    def after_a_loss(*arguments):
+        monkeypatch.setattr(Inputs, "_admit", admit)
+        store.delete("s", permanently=True)
+        return admit(*arguments)
+
+    monkeypatch.setattr(Inputs, "_admit", after_a_loss)
+    await new_worker().submit("s", "hello")
+    assert [input.text for input in store.read("s").inputs.pending()] == ["hello"]

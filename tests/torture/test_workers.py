@@ -87,21 +87,22 @@ async def torture(store, fleet, cluster, chats):
             await patiently(lambda prompt=prompt: front.submit(id, prompt, namespace=tenant, key=prompt))
 
     async def decide():
-        for tenant in TENANTS:
-            view = store.namespace(tenant)
-            for info in await view.sessions(status="waiting", limit=0):
-                control, runs = await view.control(info.id), fleet.tool_runs()
-                for call in (await view.read(info.id)).open_calls:
-                    key = (tenant, info.id, call.key)
-                    if call.status != "waiting":
-                        continue
-                    assert key not in runs, "a held call ran"
-                    if key not in approved and (key in denied or rng.random() < 0.4):
-                        denied.add(key)
-                        await control.deny(call.key, "no")
-                    else:
-                        approved.add(key)
-                        await control.approve(call.key)
+        held = [
+            (tenant, one.session_id, one.call.key)
+            for tenant in TENANTS
+            for one in await store.namespace(tenant).waiting_calls()
+        ]
+        assert not fleet.tool_runs().keys() & held, "a held call ran"
+        await asyncio.gather(*(patiently(lambda key=key: decide_one(*key)) for key in held))
+
+    async def decide_one(tenant, id, call):
+        control, key = await store.namespace(tenant).control(id), (tenant, id, call)
+        if key not in approved and (key in denied or rng.random() < 0.4):
+            denied.add(key)
+            await control.deny(call, "no")
+        else:
+            approved.add(key)
+            await control.approve(call)
 
     async def is_over():
         views = [store.namespace(tenant) for tenant in TENANTS]

@@ -161,7 +161,7 @@ class Attempt:
             if was_cut := task.cancel():
                 await asyncio.wait([task], timeout=_SECONDS_TO_HEED_A_CANCEL)
         if not task.done():
-            log.warning("the turn of %s ignores its cancellation; its session is closed", self._name)
+            log.warning("the turn of %s was cancelled and has not ended; it is left behind", self._name)
             return None
         error = RuntimeError("the turn was cancelled from within") if task.cancelled() else task.exception()
         if was_cut:

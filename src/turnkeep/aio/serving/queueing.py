@@ -1,6 +1,7 @@
 """How an input gets into a worker's queue, and from there into the conversation. All of it is synchronous."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from turnkeep.engine.access import ControlView
@@ -32,10 +33,9 @@ def submit(
         raise InvalidInput(f"if_busy is 'queue', 'steer', 'interrupt' or 'reject', not {if_busy!r:.40}")
     key = catalog.new_id() if key is None else key
     prompt = neutral_copy(0, prompt_from(content, key))  # before a session is made for it
-    view = _control_view(store, id, create=True)
 
-    def hand_over(tx: Transaction) -> None:
-        under_way, queued = dispatch.workload(tx, view.state.log)
+    def hand_over(log: int, tx: Transaction) -> None:
+        under_way, queued = dispatch.workload(tx, log)
         if if_busy == "reject" and (under_way or queued):
             raise SessionBusy(f"session {id!r} is in the middle of a turn; wait for its end, or stop it")
         if queued >= max_queued:
@@ -43,14 +43,19 @@ def submit(
                 f"session {id!r} has {queued} inputs waiting, which is the limit; wait for an answer",
                 code="queue_full",
             )
-        dispatch.assign(
-            tx, view.state.log, worker, afresh=if_busy == "interrupt" or not (under_way or queued)
-        )
+        dispatch.assign(tx, log, worker, afresh=if_busy == "interrupt" or not (under_way or queued))
         if if_busy == "interrupt":
             # The stop is left to the lease's holder. From here it might hit the very turn that this begins.
-            dispatch.set_urgent(tx, view.state.log, True)
+            dispatch.set_urgent(tx, log, True)
 
-    return Inputs(view)._admit(key, prompt, _DELIVERY[if_busy], hand_over)
+    while True:
+        try:
+            view = _control_view(store, id, create=True)
+            return Inputs(view)._admit(key, prompt, _DELIVERY[if_busy], partial(hand_over, view.state.log))
+        except SessionNotFound as error:
+            # Unless it is in the trash: it was pruned just now, or the server crashed before it was synced.
+            if error.code != SessionNotFound.code:
+                raise
 
 
 def adopt(store: Store, worker: str, id: str) -> None:
