@@ -73,7 +73,7 @@ def test_codex_reverts_and_forks_keep_their_history_even_once_its_file_is_gone(s
     rollout(tmp_path, "a_2", ["again"], **base("a", 2))
     [problem] = turnkeep.import_sessions(store, tmp_path).damaged[0].problems
     assert "earlier history (thread a) is missing" in problem
-    assert prompts(store, "a") == ["one", "two", "again"]
+    assert prompts(store, "a") == ["one", "two", "again"] and store.read("a").info().title == "Named"
     total = store.usage.total()
     assert (total.input_tokens, total.cache_write_tokens) == (5000, 35)
 

@@ -151,8 +151,8 @@ def _cause(error: Exception) -> str:
 
 class _Run:
     def __init__(self, store: Store, files: list[Found], progress: OnProgress | None) -> None:
-        self._scope, self._files, self._progress = store._scope, files, progress
-        self._staging = Staging(store._scope)
+        self._scope, self._files, self._progress = store._scope.for_task(), files, progress
+        self._staging = Staging(self._scope)
         self._ledger = Records(store._scope.codec, NAMESPACE_ITSELF, _LEDGER, _Seen)
         self._done, self._total = 0, sum(file.size for file in files)
         self._own_files = OwnFiles(store)

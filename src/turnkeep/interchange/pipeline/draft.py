@@ -91,6 +91,7 @@ class Draft:
         # Where a session spans files, the importer may know whether this is the one that it goes on in.
         self.is_latest: bool | None = None
         self._first_tip = progress.tip
+        self.lacks_start = False
         self.closed = False
         self.file_time_ms = source.time_ms
         self._source, self._progress, self._on_growth, self._aside = source, progress, on_growth, aside
@@ -111,6 +112,9 @@ class Draft:
         last = self._nodes[position]
         mark = chained(last.digest, message.role, message.time_ms, message.parts)
         known = self._progress.numbers.get(mark)
+        if not known and self._first_tip:  # format 1 digested the text that stands in for an opaque block too
+            older = chained(last.digest, message.role, message.time_ms, message.parts, stand_ins=True)
+            mark = older if (known := self._progress.numbers.get(older)) else mark
         number = known or self._next_number()
         if self._paired_at != position:
             self._pairing = Pairing(last.open_calls)
@@ -204,7 +208,7 @@ class Draft:
         tip = next((mark for mark, number in numbers.items() if number == self._first_tip), b"")
         mark = self._progress.anchors.setdefault(digest(name), tip)
         if mark in numbers:
-            self.position, self.has_content = numbers[mark], True
+            self.position, self.has_content, self.lacks_start = numbers[mark], True, True
             self._nodes[self.position] = Node(mark, 0, (), "")
         return mark in numbers
 
@@ -333,17 +337,17 @@ class Draft:
             )
 
 
-def chained(earlier: bytes, label: str, number: int, parts: Sequence[Part]) -> bytes:
+def chained(earlier: bytes, label: str, number: int, parts: Sequence[Part], stand_ins: bool = False) -> bytes:
     """Digests content. Raises `TypeError` for a field that is not text, which could not be read back."""
     texts: list[str] = []
-    _collect(parts, texts)
+    _collect(parts, texts, stand_ins)
     for text in texts:
         if type(text) is not str:
             raise TypeError(f"{text!r:.40} is not text")
     return digest(earlier, label, number, texts)
 
 
-def _collect(parts: Sequence[Part], texts: list[str]) -> None:
+def _collect(parts: Sequence[Part], texts: list[str], stand_ins: bool) -> None:
     for part in parts:
         if type(part) is Text:
             texts.append(part.text)
@@ -354,10 +358,10 @@ def _collect(parts: Sequence[Part], texts: list[str]) -> None:
             if isinstance(part.content, str):
                 texts.append(part.content)
             else:
-                _collect(part.content, texts)
+                _collect(part.content, texts, stand_ins)
         elif isinstance(part, Reasoning):
             texts += part.text, "" if part.signature is None else part.signature
         elif isinstance(part, File):
             texts += part.media_type, part.name or "", part.url or "", digest(part.data).hex()
         elif isinstance(part, Opaque):
-            texts += part.text, digest(part.data).hex()
+            texts += part.text if stand_ins else "", digest(part.data).hex()

@@ -117,8 +117,8 @@ class Merge:
         fresh = {name for name, mark in marks.items() if receipt.details.get(name) != mark}
         if draft.is_older_copy:
             fresh &= {name for name in marks if name not in receipt.details}
-        if draft.details.title_source == "prompt" and "title" in receipt.details and draft.is_latest:
-            fresh -= {"title", "title_source"}  # the file with its first prompt or its name may be gone
+        if draft.details.title_source == "prompt" and draft.lacks_start:
+            fresh -= {"title", "title_source"}  # that prompt was not its first
         receipt.details |= {name: marks[name] for name in fresh}
         self.changed = self.changed or bool(fresh)
         if not receipt.continued_here:
