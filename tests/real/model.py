@@ -78,10 +78,10 @@ def _scripted(body):
     if _SUMMARY.search(last) and not is_prompt and "title" not in whole[:2000].lower():
         reply.text = "<state_snapshot>S-made</state_snapshot>" if "contents" in body else "S-made"
         return "summary", reply
-    if not prompts or not shell:
+    if not shell:
         reply.text = "A title"
         return "aside", reply
-    name = prompts[-1][2:]
+    name = prompts[-1][2:] if prompts else "more"  # some go on by themselves after a summary
     if (command := COMMANDS.get(name[:4])) and f"C-{name}" not in words:
         line = f"{command.format(name)} # C-{name}"
         arguments = {"cmd": line} if shell == "exec_command" else {"command": line, "description": "Run it"}

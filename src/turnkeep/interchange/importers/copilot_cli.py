@@ -26,8 +26,10 @@ from turnkeep.interchange.reading.source import Source
 from turnkeep.model.messages import File, Message, Origin, Text, ToolResult, Usage
 
 _KNOWN = re.compile(
-    r"abort|assistant\.(turn_\w+|reasoning)|tool\.(execution_start|user_requested)|(hook|permission|subagent|skill)\..*"
-    r"|session\.(start|resume|shutdown|info|warning|truncation|task_complete|compaction_\w+|usage_\w+|\w+_changed?)"
+    r"abort|assistant\.(turn_\w+|reasoning)|tool\.(execution_start|user_requested)"
+    r"|(hook|model|permission|subagent|skill)\..*"
+    r"|session\.(start|resume|shutdown|info|warning|truncation|task_complete"
+    r"|(compaction|usage)_.*|.*_changed?)"
 )
 
 
@@ -65,6 +67,7 @@ def read(source: Source, intake: Intake) -> None:
 class _Thread:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
+        self._summarised: int | None = None
         self._unclaimed: dict[str, tuple[Json, int]] = {}  # usage, by the id of its request
 
     def finish(self) -> None:
@@ -86,7 +89,14 @@ class _Thread:
                 time_ms,
             )
         elif kind == "session.compaction_complete" and data.get("success") and data.get("summaryContent"):
-            self.draft.compact(injected(data["summaryContent"], time_ms))
+            counts = as_object(data.get("compactionTokensUsed"))
+            if all(_usage(counts) != _usage(other) for other, _ in self._unclaimed.values()):
+                self._unclaimed[str(record.get("id"))] = counts, time_ms
+            # It summarises in the background, and keeps what was said meanwhile.
+            kept = 0 if self._summarised is None else self.draft.first_after(self._summarised)
+            self.draft.compact(injected(data["summaryContent"], time_ms), kept)
+        elif kind == "session.compaction_start":
+            self._summarised = self.draft.position
         elif kind == "session.context_cleared":
             self.draft.compact(None, 0, time_ms)
         elif not _KNOWN.fullmatch(kind):

@@ -102,7 +102,9 @@ class _Chat:
 
     def _note(self, record: Json, payload: Json, time_ms: int) -> None:
         draft, event = self._draft, as_object(payload.get("uiEvent"))
-        if event.get("event.name") == "qwen-code.api_response" and not event.get("subagent_name"):
+        # A subagent's requests are counted from its own file. Those that tend Qwen's memory have none.
+        is_own = (as_text(event.get("subagent_name")) or "managed-").startswith("managed-")
+        if event.get("event.name") == "qwen-code.api_response" and is_own:
             self._unclaimed.append((event, time_ms))
         elif record.get("subtype") == "custom_title":
             draft.details.name(
