@@ -35,19 +35,22 @@ def text_of(file: File) -> str | None:
 
 def with_encodings(message: Message) -> Message:
     """`message` with the encoding of each text file settled, so that no later request reads it otherwise."""
-
-    def settled(part: Any) -> Any:
-        if type(part) is ToolResult and isinstance(part.content, list):
-            return replace(part, content=[settled(one) for one in part.content])
-        if type(part) is File and not part.encoding and (encoding := _guessed_encoding(part)):
-            return replace(part, encoding=encoding)
-        return part
-
+    part: Any
     for part in message.parts:
-        inner = part.content if type(part) is ToolResult and type(part.content) is list else ()
-        if type(part) is File or File in map(type, inner):
-            return replace(message, parts=[settled(part) for part in message.parts])
+        kind = type(part)
+        if kind is File or (
+            kind is ToolResult and type(part.content) is list and File in map(type, part.content)
+        ):
+            return replace(message, parts=list(map(_settled, message.parts)))
     return message
+
+
+def _settled(part: Any) -> Any:
+    if type(part) is ToolResult and isinstance(part.content, list):
+        return replace(part, content=list(map(_settled, part.content)))
+    if type(part) is File and not part.encoding and (encoding := _guessed_encoding(part)):
+        return replace(part, encoding=encoding)
+    return part
 
 
 def _guessed_encoding(file: File) -> str | None:

@@ -27,6 +27,7 @@ Json = dict[str, Any]
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 DIGEST_BYTES = 10
+_USUAL = (None, "standard")
 _MAX_COUNT = 2**40
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_MS = 253402300799000  # the end of year 9999
@@ -49,6 +50,8 @@ def as_array(value: object) -> Sequence[Any]:
 def as_count(value: object) -> int:
     if type(value) is int:
         return value if 0 < value < _MAX_COUNT else 0
+    if value is None:
+        return 0
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 14:
         return int(value)
     return int(value) if isinstance(value, float) and 0 < value < _MAX_COUNT else 0
@@ -182,13 +185,18 @@ def usage_with_cache(
 def anthropic_usage(counts: object) -> Usage | None:
     if not isinstance(counts, dict) or not counts:
         return None
-    if type(counts.get("input_tokens")) is int:
-        return usage_of(counts)
-    return usage_with_cache(
-        counts.get("input_tokens"),
-        counts.get("output_tokens"),
-        counts.get("cache_read_input_tokens"),
-        counts.get("cache_creation_input_tokens"),
+    get = counts.get
+    if get("iterations") or get("speed") not in _USUAL or get("service_tier") not in _USUAL:
+        return usage_of(counts)  # it knows every case, and takes several times as long
+    read, written = as_count(get("cache_read_input_tokens")), as_count(get("cache_creation_input_tokens"))
+    details, creation = get("output_tokens_details"), get("cache_creation")
+    return Usage(
+        as_count(get("input_tokens")) + read + written,
+        as_count(get("output_tokens")),
+        read,
+        written,
+        as_count(details.get("thinking_tokens")) if type(details) is dict else 0,
+        min(written, as_count(creation.get("ephemeral_1h_input_tokens"))) if type(creation) is dict else 0,
     )
 
 

@@ -44,7 +44,7 @@ def is_companion(path: str) -> bool:
 def recognises(source: Source) -> bool:
     return any(
         record.get("type") in ("session.start", "user.message") and "data" in record
-        for record in source.objects
+        for record in source.objects[:5]
     )
 
 

@@ -107,7 +107,7 @@ class _Session:
 
     def _convert(self, record: Json) -> None:
         draft, time_ms = self.draft, as_time(record.get("timestamp"))
-        if usage := _usage(record):  # of a summary
+        if "usage" in record and (usage := _usage(record)):  # of a summary
             draft.spend((record.get("id"), time_ms), usage, None, time_ms, in_copies=True)
         match record.get("type"):
             case "message" if message := _message(record["message"]):

@@ -35,7 +35,7 @@ def is_companion(path: str) -> bool:
 def recognises(source: Source) -> bool:
     return any(
         "uuid" in record and ("parts" in as_object(record.get("message")) or "systemPayload" in record)
-        for record in source.objects
+        for record in source.objects[:5]
     )
 
 

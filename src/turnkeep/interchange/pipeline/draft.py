@@ -340,7 +340,10 @@ class Draft:
 def chained(earlier: bytes, label: str, number: int, parts: Sequence[Part], stand_ins: bool = False) -> bytes:
     """Digests content. Raises `TypeError` for a field that is not text, which could not be read back."""
     texts: list[str] = []
-    _collect(parts, texts, stand_ins)
+    if len(parts) == 1 and type(parts[0]) is Text:
+        texts.append(parts[0].text)
+    else:
+        _collect(parts, texts, stand_ins)
     for text in texts:
         if type(text) is not str:
             raise TypeError(f"{text!r:.40} is not text")

@@ -56,16 +56,18 @@ class Intake:
         key = digest(self.report.format, id if identity is None else identity)
         if marker and marker.written_as == id and (draft := self._handed_over(marker, key)):
             return draft
-        if recorded_as and (draft := self._recorded(recorded_as, key)):
+        found = {recorded_as: self.staging.find(recorded_as)} if recorded_as else {}
+        if (state := found.get(recorded_as)) and (draft := self._recorded(recorded_as, state, key)):
             return draft
         if alias is not None and (earlier := self.aliases.get(digest(alias))):
             id, key = earlier, digest(self.report.format, earlier)
         for candidate in ids_for(id, key):
             if (other := self._open.get(candidate)) and other.identity == key:
                 other.draft.close()
+                found.clear()
             if candidate in self._open:
                 continue
-            state = self.staging.find(candidate)
+            state = found[candidate] if candidate in found else self.staging.find(candidate)
             receipt = receipt_of(self.staging.scope, state) if state else None
             if not state or (receipt and receipt.identity == key):
                 break
@@ -94,9 +96,9 @@ class Intake:
         draft.join(scope, state, marker)
         return draft
 
-    def _recorded(self, id: str, key: bytes) -> Draft | None:
-        scope, state = self.staging.scope, self.staging.find(id)
-        if not state or receipt_of(scope, state):
+    def _recorded(self, id: str, state: State, key: bytes) -> Draft | None:
+        scope = self.staging.scope
+        if receipt_of(scope, state):
             return None
         info = catalog.info_of(scope.db, scope.codec, state.log)
         is_proxied = info and (info.channel or "").startswith("acp:")

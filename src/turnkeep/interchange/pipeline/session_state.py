@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import Struct
@@ -129,8 +129,7 @@ class Bill(Struct):
         for one in spending:
             turn, start = one.turn, one.time_ms * 1000
             if one.usage:
-                origin = one.origin or _NO_ORIGIN
-                model, provider = to_column(origin.model), to_column(origin.provider)
+                model, provider = _columns_of(one.origin or _NO_ORIGIN)
                 status = "interrupted" if one.interrupted else "completed"
                 *tokens, tier = astuple(one.usage)
                 cost = None if one.cost is None else round(one.cost * 10**12)
@@ -141,6 +140,11 @@ class Bill(Struct):
                 status = _OUTCOMES[self.call_failed.get(call.key)]
                 calls.append((log, call.key, to_column(call.name), status, turn, start))
         return requests, calls
+
+
+@lru_cache(64)
+def _columns_of(origin: Origin) -> tuple[str, str]:
+    return to_column(origin.model), to_column(origin.provider)
 
 
 def _put_alone(log: int, requests: list[Row], calls: list[Row], tx: Transaction) -> None:
