@@ -17,14 +17,14 @@ from tests.providers.test_damaged_histories import (
     native_turn,
     neutral_message,
 )
-from tests.support.conversations import TOOLS, context, image, native_reply
+from tests.support.conversations import TOOLS, assistant, call, context, image, native_reply, result, user
 from tests.support.model_server import Call, Reply
 from tests.support.turns import ask_for_tools, turn
 from turnkeep import RestorePolicy, providers
 from turnkeep.history.passes import Prefix
 from turnkeep.history.screening import Screening
 from turnkeep.model.errors import InvalidInput, InvalidState, NotFound, OutcomeUnknown
-from turnkeep.model.messages import File, Text
+from turnkeep.model.messages import File, Message, Text, ToolResult
 from turnkeep.providers import recipe, rendering, sent
 from turnkeep.providers.anthropic.rendering import AnthropicRenderer
 
@@ -329,6 +329,29 @@ def test_checksums_that_other_code_made_are_not_taken_over(session, open_store, 
     )
     monkeypatch.setattr(recipe, "_code", lambda: 1)
     assert open_store().read("s").history("anthropic").divergence.index == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "reason", "index"),
+    [
+        (lambda store, session: store.redact("hunter2-hunter2"), "redaction", 0),
+        (lambda store, session: session.evict(session.transcript()[0].id), "eviction", 0),
+        (lambda store, session: session.append([Message("tool", [ToolResult("a", "late")])]), None, None),
+    ],
+)
+def test_a_new_store_sees_a_change_to_what_was_sent(store, session, open_store, change, reason, index):
+    session.append([user("The key is hunter2-hunter2."), assistant(call("a"))])
+    turn(session, "Never mind.")
+    change(store, session)
+    divergence = open_store().read("s").history("anthropic").divergence
+    assert (divergence and divergence.reason, divergence and divergence.index) == (reason, index)
+
+
+def test_a_repair_that_a_later_message_undoes_is_summed_anew():
+    messages = [user("Go."), assistant(call("a")), user("Never mind.")]
+    last = providers.build_history(context(*messages), "anthropic")._sent()
+    longer = context(*messages, assistant("Well."), result("a"), user("On."))
+    assert providers.build_history(longer, "anthropic", last_sent=lambda: last).divergence.index == 2
 
 
 def test_the_collector_is_left_as_it_was_found(session):
