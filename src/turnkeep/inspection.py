@@ -5,11 +5,12 @@ Higher layers load on first use, because `turnkeep list` starts in half the time
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
-from turnkeep.model.entries import Damage, Entry
+from turnkeep.model.entries import Damage, Entry, number_of
 from turnkeep.model.messages import Message
 from turnkeep.storage import catalog, leases, overview
 from turnkeep.storage.catalog import stored_namespace as stored_namespace
@@ -73,8 +74,11 @@ class StoreFacts(NamedTuple):
     def ids_starting_with(self, prefix: str, limit: int) -> list[str]:
         return catalog.ids_starting_with(self.db, self.codec.namespace, prefix, limit)
 
-    def projects(self) -> list[Project]:
-        return overview.projects(self.db, self.codec)
+    def projects(self, since_us: int = 0, **filters: bool | str | None) -> list[Project]:
+        return overview.projects(self.db, self.codec, since_us, **filters)
+
+    def sources(self) -> list[str]:
+        return overview.sources(self.db, self.codec.namespace)
 
     def forks(self) -> dict[str, Iterator[SessionInfo]]:
         """By the id of the session that they came from. Each is read when it is reached."""
@@ -128,6 +132,42 @@ class SessionFacts:
         log = self._view.log
         runs = log.walk(log.branch(self._view.tree().tip_after(number) or number), backwards=True)
         return next((e for run in runs for e in reversed(run.entries) if isinstance(e, Message)), None)
+
+    def last_message_up_to(self, number: int) -> Message | None:
+        """On the branch that ends at that entry, whether or not it is the active one."""
+        log = self._view.log
+        runs = log.walk(log.branch(number), backwards=True)
+        found = (e for run in runs for e in reversed(run.entries) if isinstance(e, Message))
+        return next((message for message in found if message.audience != "model"), None)
+
+    def cursor(self) -> str:
+        """For `Store.follow`, to hear only what comes from now on."""
+        from turnkeep.following.follower import cursor_at
+
+        return cursor_at(self.state)
+
+    def alternatives(self, messages: list[Message]) -> dict[str, list[str]]:
+        """By message id, the siblings of those of a page's messages at which branches part."""
+        from turnkeep.engine.alternatives import siblings
+
+        view = self._view
+        targets = (
+            sorted(target for target, _ in view.log.jumps(view.state.head).values())
+            if view.state.last_jump
+            else []
+        )
+        found, previous = {}, 0
+        for message in messages:
+            number, is_said = (
+                number_of(message.id),
+                message.is_prompt or message.role in ("assistant", "tool"),
+            )
+            if is_said and number <= view.state.head:
+                may_part = bisect_left(targets, previous) < bisect_left(targets, number)
+                if may_part and len(ids := siblings(view, message.id, starts_only=True)) > 1:
+                    found[message.id] = ids
+                previous = number
+        return found
 
     def durations(self, keys: list[str]) -> dict[str, float]:
         return overview.durations(self._view.db, self.state.log, keys)

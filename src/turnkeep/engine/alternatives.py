@@ -44,7 +44,7 @@ def _begins_the_answer(entry: Entry) -> bool:
     return isinstance(entry, Sent | Jump) or (isinstance(entry, Note) and entry.name == TURN_NOTE)
 
 
-def siblings(view: View, id: str) -> list[str]:
+def siblings(view: View, id: str, *, starts_only: bool = False) -> list[str]:
     """A turn's answer counts as one alternative, however many messages it took."""
     message = view.message(id)
     first, before = message, 0
@@ -52,6 +52,8 @@ def siblings(view: View, id: str) -> list[str]:
         if message.is_prompt or earlier.is_prompt:
             before = number_of(earlier.id)
             break
+        if starts_only:
+            return [id]
         first = earlier
     tree, found = view.tree(), []
     for start in sorted(_following(view, before), key=lambda one: number_of(one.id)):

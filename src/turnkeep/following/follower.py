@@ -19,6 +19,7 @@ from turnkeep.following.watcher import Snapshot, watcher_of
 from turnkeep.model.deltas import UNNAMED
 from turnkeep.model.entries import message_id
 from turnkeep.model.messages import Message
+from turnkeep.storage.catalog import State
 
 
 class MustRead(Exception):
@@ -132,6 +133,11 @@ class Follower:
 
 def _past(snapshot: Snapshot) -> tuple[int, int, int]:
     return snapshot.state.epoch, snapshot.state.revision, snapshot.state.last_jump
+
+
+def cursor_at(state: State) -> str:
+    """For someone who has read the session up to `state` by other means."""
+    return cursor_of(Place((state.epoch, state.revision, state.last_jump), state.head), state.uid)
 
 
 def events(follower: Follower, timeout: float | None) -> Generator[FollowEvent, None, None]:

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from turnkeep.engine.view import Scope, View
+from turnkeep.model.deltas import UNNAMED
 from turnkeep.model.entries import message_id
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.info import SessionInfo
@@ -37,6 +38,7 @@ class Filters(NamedTuple):
     since: datetime | None = None
     until: datetime | None = None
     source: str | None = None
+    other_spellings: tuple[str, ...] = ()  # of the tool
 
 
 class Search:
@@ -48,6 +50,7 @@ class Search:
                 raise InvalidInput(f"{name} is given as text, not as a {type(value).__name__}")
         self._scope, self._db, self._namespace = scope, scope.db, scope.namespace
         self._query, self._filters = Query(query), filters
+        self._tools = () if filters.tool is None else (filters.tool, *filters.other_spellings)
         self._since = _milliseconds(filters.since, "since", -(2**63))
         self._until = _milliseconds(filters.until, "until", 2**63)
         self._equal_to = {"directory": filters.directory, "id": filters.session, "source": filters.source}
@@ -93,8 +96,10 @@ class Search:
         filters = self._filters
         if filters.role == "title":
             return iter(())
-        tags = (("n", self._namespace), ("r", filters.role), ("t", filters.tool))
+        tags = (("n", self._namespace), ("r", filters.role))
         condition = self._query.condition + [[[tag(kind, name)]] for kind, name in tags if name is not None]
+        if self._tools:
+            condition.append([[tag("t", name)] for name in self._tools])
         if filters.since or filters.until:
             condition.append([[period] for period in period_tags(self._since, self._until)])
         return candidates.by_recency(self._scope, condition, self._equal_to, all_wanted=all_wanted)
@@ -125,13 +130,15 @@ class Search:
         is_all_read, latest = self._is_all_read(one), one.standing.written_at // 1000
         if not is_all_read and not any(self._readers(log.id, log.base + 1)):
             return
-        role, tool = self._filters.role, self._filters.tool
+        role, tools = self._filters.role, self._tools
         indexed = self._indexed(log, one.numbers)
         if log.codec.encrypts and self._query.has_prefix:  # that index knows only the start of a prefix
             indexed = self._indexable(indexed)
         for document in chain(self._unindexed(log, one), indexed):
             time_ms = document.message.time_ms
-            passages = [p for p in document.passages if role in (None, p.role) and tool in (None, p.tool)]
+            passages = [
+                p for p in document.passages if role in (None, p.role) and (not tools or p.tool in tools)
+            ]
             match = self._since <= time_ms < self._until and ranking.match(self._query, passages)
             if match and (is_all_read or any(self._readers(log.id, document.number))):
                 latest = min(latest, time_ms)
@@ -141,8 +148,9 @@ class Search:
         if (pending := one.pending) is None:
             return
         if pending.streaming:
-            reply = streams.load(self._db, log.codec, log.id)[0].message()
-            reply.id = message_id(pending.head + 1, "draft")
+            draft = streams.load(self._db, log.codec, log.id)[0]
+            reply = draft.message()
+            reply.id = message_id(pending.head + 1, draft.nonce or UNNAMED)
             reply.time_ms = reply.time_ms or one.standing.written_at // 1000
             yield from self._indexable([Document(pending.head + 1, reply, passages_of(reply, {}))])
         for span in reversed(list(indexing.steps(pending.indexed, pending.head))):

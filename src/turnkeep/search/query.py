@@ -12,22 +12,26 @@ MAX_QUERY_LENGTH = 10_000
 # The words past these narrow the field no further, and the check against the text covers them.
 _INDEXED_WORDS = 32
 _MATCHES_COUNTED = 50
+_NAME_SIGNS = re.compile(r"(?<=[^\W_])(\+\+|#)$")  # as in C++ and F#
 _PHRASE_OR_WORD = re.compile(r'["“”]([^"“”]*)["“”]|[^\s"“”]+')
 
 
 class Term:
-    """Words that must follow each other. With `is_prefix`, the last may go on."""
+    """Words that must follow each other. With `is_prefix`, the last may go on; `signs` must follow it."""
 
-    def __init__(self, found: list[str], is_prefix: bool) -> None:
-        self._words, self._is_prefix = found, is_prefix
-        self._pattern = re.compile(r"[\W_]*?".join(f"({re.escape(word.lower())})" for word in found))
-        self.is_phrase, self.longest_word = len(found) > 1, max(found, key=len).lower()
+    def __init__(self, found: list[str], is_prefix: bool, signs: str = "") -> None:
+        self._words, self._is_prefix, self._signs = found, is_prefix, signs
+        groups = (f"({re.escape(word.lower())})" for word in found)
+        self._pattern = re.compile(r"[\W_]*?".join(groups) + re.escape(signs))
+        self.is_phrase, self.longest_word = len(found) > 1, max(found, key=len, default="").lower()
         # In JSON, an escape such as \n may lie between two words.
         self.may_be_in = re.compile(r"(?:\\[nrtbf]|[\W_])*?".join(re.escape(w.lower()) for w in found)).search
 
     @property
     def is_one_key(self) -> bool:
         """Whether a message has it exactly if the index says so."""
+        if self._signs:
+            return False
         [word, *rest] = self._words
         if rest or words.is_unspaced(word):
             return not rest and len(word) <= 2
@@ -63,13 +67,11 @@ class Query:
         if len(text) > MAX_QUERY_LENGTH:
             raise LimitExceeded(f"the query has {len(text):,} characters; use at most {MAX_QUERY_LENGTH:,}")
         text = words.composed(printable(text))
-        self.terms = [
-            Term(found, is_prefix=match[0].endswith("*"))
-            for match in _PHRASE_OR_WORD.finditer(text)
-            if (found := words.WORD.findall(words.folded(match[0])))
-        ]
+        tokens = [words.folded(match[0]) for match in _PHRASE_OR_WORD.finditer(text)]
+        self.terms = [term for token in tokens if (term := _term(token, is_alone=len(tokens) == 1))]
         # Messages that hold the words in the order given rank higher.
-        self.whole = Term(words.WORD.findall(words.folded(text)), False) if len(self.terms) > 1 else None
+        all_words = words.WORD.findall(words.folded(text))
+        self.whole = Term(all_words, False) if all_words and len(self.terms) > 1 else None
         self.condition: Condition = [choice for term in self.terms for choice in term.choices()]
         self.is_decided_by_index = len(self.condition) <= _INDEXED_WORDS and all(
             term.is_one_key for term in self.terms
@@ -87,6 +89,15 @@ class Query:
             if not phrase.may_be_in(lowered):
                 return False
         return True
+
+
+def _term(token: str, *, is_alone: bool) -> Term | None:
+    """Signs with no word, such as ->, are looked for as they are, unless they may just be punctuation."""
+    bare = token.strip('"“” ')
+    if found := words.WORD.findall(token):
+        signs = _NAME_SIGNS.search(bare)
+        return Term(found, token.endswith("*"), signs[0] if signs else "")
+    return Term([], False, bare) if bare.strip("*") and (is_alone or token != bare) else None
 
 
 def satisfies(keys: set[str], condition: Condition) -> bool:

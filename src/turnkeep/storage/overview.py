@@ -12,23 +12,39 @@ class Project(NamedTuple):
     sessions: int
 
 
-def projects(source: Source, codec: Codec) -> list[Project]:
-    """Each directory with content, last written first. It counts the sessions that a list shows unasked."""
+def projects(
+    source: Source, codec: Codec, /, since_us: int = 0, **filters: bool | str | None
+) -> list[Project]:
+    """Each directory with content, last written first, with a count of what `catalog.page` would give."""
+    clauses, params = ["(updated_at >= ? OR appended_at >= ?)"], list[int | str]([since_us] * 2)
+    clauses += [] if filters.get("subagents") else ["parent_id = ''"]
+    clauses += ["pinned = 1"] if filters.get("pinned") else []
+    for name in ("archived", "deleted"):
+        if (wanted := filters.get(name, False)) is not None:
+            clauses.append(f"{name}_at {'>' if wanted else '='} 0")
+    if tool := filters.get("source"):
+        clauses.append("source = ?")
+        params.append(to_column(str(tool)))
     sql = (
-        "SELECT directory, count(*) FILTER (WHERE parent_id = '' AND archived_at = 0 AND deleted_at = 0)"
+        f"SELECT directory, count(*) FILTER (WHERE {' AND '.join(clauses)})"
         " FROM sessions WHERE namespace = ? AND listed = 1 AND kind <> ?"
         " GROUP BY directory ORDER BY max(updated_at) DESC, directory"
     )
     codec.unlock(source)
-    rows = source.query(sql, codec.namespace, WORKFLOW_KIND)
+    rows = source.query(sql, *params, codec.namespace, WORKFLOW_KIND)
     return [Project(codec.label_from(directory), int(count)) for directory, count in rows]
 
 
+def sources(source: Source, namespace: str) -> list[str]:
+    sql = "SELECT DISTINCT source FROM sessions WHERE namespace = ? AND source <> '' ORDER BY source"
+    return [from_column(name) for (name,) in source.query(sql, namespace)]
+
+
 def forks(source: Source, namespace: str) -> dict[str, list[int]]:
-    """The logs of the forks that a list shows, newest first, by the id of the session that they came from."""
+    """The logs of the forks outside the trash, newest first, by the id of the session that they came from."""
     sql = (
         "SELECT forked_from, log FROM sessions WHERE namespace = ? AND forked_from <> '' AND listed = 1"
-        " AND parent_id = '' AND archived_at = 0 AND deleted_at = 0 ORDER BY updated_at DESC, log DESC"
+        " AND parent_id = '' AND deleted_at = 0 ORDER BY updated_at DESC, log DESC"
     )
     found: dict[str, list[int]] = {}
     for origin, log in source.query(sql, namespace):

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from turnkeep.interchange.html.templating import shared_styles
 from turnkeep.model.errors import InvalidInput, NotFound, TurnkeepError
 from turnkeep.web.guard import Guard
-from turnkeep.web.pages import family, listing, request, search, transcript, usage
+from turnkeep.web.pages import family, listing, live, raw, request, search, transcript, usage
 from turnkeep.web.source import StoreSource
 from turnkeep.web.visit import Visit
 
@@ -25,7 +25,9 @@ PAGES: dict[str, Handler] = {
     "/search": search.page,
     "/usage": usage.page,
     "/session": transcript.page,
-    "/session/news": transcript.news,
+    "/session/live": live.changes,
+    "/session/news": live.news,
+    "/session/raw": raw.page,
     "/session/file": transcript.attachment,
     "/session/branches": family.page,
     "/session/request": request.page,

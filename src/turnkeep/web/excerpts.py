@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from turnkeep import Message, SessionReader, ToolResult
-from turnkeep.interchange.html.cards import is_draft
 from turnkeep.model.entries import number_of
 
 PAGE_MESSAGES = 80
@@ -46,6 +45,29 @@ class Excerpts:
         lead = self.before(number, _LEAD_MESSAGES)
         return self.after(number_of(lead.messages[0].id) - 1 if lead.has_earlier else 0)
 
+    def changed(
+        self, start: int, first: int, last: int | None, most: int
+    ) -> tuple[int, list[Message]] | None:
+        """From `start` on, for a page that shows `first` to `last`. None if that is over `most` messages.
+
+        It begins earlier where a result must be folded into a call that the page has.
+        """
+        while True:
+            messages = self._read(most + 1, after=max(start - 1, 1), before=last and last + 1)
+            messages = self._read(1, before=2) + messages if start <= 1 else messages
+            if len(messages) > most:
+                return None
+            calls = (
+                number_of(part.call_key)
+                for one in messages
+                for part in one.parts
+                if isinstance(part, ToolResult)
+            )
+            earliest = min((number for number in calls if number >= first), default=start)
+            if earliest >= start:
+                return start, messages
+            start = earliest
+
     def _read(self, limit: int, *, before: int | None = None, after: int | None = None) -> list[Message]:
         return self._reader.transcript(
             limit=limit,
@@ -70,20 +92,3 @@ def _clean_cuts(messages: list[Message]) -> Iterator[int]:
         among_calls = message.fragment and previous.role == "assistant"  # their results may lie past the list
         if not among_calls and not any(asked < number <= answered for asked, answered in answers):
             yield index
-
-
-def settled_up_to(messages: list[Message], start: int, head: int) -> int:
-    """The number up to which these messages, which follow `start`, will not change any more.
-
-    Only the last reply can: it may be streaming, or its calls may be waiting for their results.
-    """
-    stored = [message for message in messages if not is_draft(message, head)]
-    last_reply = None
-    for message in reversed(stored):
-        if message.role == "assistant":
-            last_reply = message
-        elif last_reply or message.is_prompt:
-            break
-    if last_reply:
-        return number_of(last_reply.id) - 1
-    return number_of(stored[-1].id) if stored else start

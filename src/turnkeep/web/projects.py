@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from turnkeep.inspection import Project
 
+# Stands in an address for the sessions that have no directory.
+NO_FOLDER = "(no folder)"
+
 
 class Listed(NamedTuple):
     """`hint` is the parent folder that tells it from other projects of its name."""

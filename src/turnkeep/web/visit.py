@@ -1,6 +1,6 @@
 """One request: its parameters, the store, and the making of addresses and pages."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
@@ -9,28 +9,29 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from turnkeep import InvalidInput, SessionInfo, SessionNotFound, SessionReader, Store
-from turnkeep.inspection import StoreFacts
+from turnkeep.inspection import Project, StoreFacts
 from turnkeep.interchange.html.templating import new_environment, render
+from turnkeep.interchange.registry import AGENTS
 from turnkeep.model.text import one_line
-from turnkeep.web.projects import Listed, project_name, with_hints
+from turnkeep.web.projects import NO_FOLDER, Listed, project_name, with_hints
 from turnkeep.web.source import StoreSource
 
 _SIDEBAR_SESSIONS = 30
 
 _TEMPLATES = new_environment("turnkeep.web")
-_TEMPLATES.globals["project_name"] = project_name
+_TEMPLATES.globals.update(project_name=project_name, NO_FOLDER=NO_FOLDER, AGENTS=AGENTS)
 
 
 class Visit:
     def __init__(self, request: Request, source: StoreSource, token: str) -> None:
         self.path: str = request.scope["path"]
         self._token = token
-        self._source = source
+        self.source = source
         self._query: bytes = request.scope["query_string"]
 
     @cached_property
     def store(self) -> Store:
-        return self._source.store()
+        return self.source.store()
 
     @cached_property
     def parameters(self) -> dict[str, str]:
@@ -65,8 +66,33 @@ class Visit:
         except (InvalidInput, SessionNotFound) as error:
             raise SessionNotFound(f"this store has no session {id!r:.80}") from error
 
-    def projects(self) -> list[Listed]:
-        return with_hints(StoreFacts.of(self.store).projects())
+    @property
+    def directory(self) -> str | None:
+        """What `project` narrows a page to."""
+        return "" if self.get("project") == NO_FOLDER else self.get("project")
+
+    def sidebar(self, projects: list[Project]) -> list[Listed]:
+        """Those whose path has the text of `find`."""
+        wanted = (self.get("find") or "").strip().casefold()
+        named = [project._replace(directory=project.directory or NO_FOLDER) for project in projects]
+        return [listed for listed in with_hints(named) if wanted in listed.project.directory.casefold()]
+
+    def narrowing(self, **options: Mapping[str, str] | None) -> list[tuple[str, str]]:
+        """For each of these parameters that is given, what it says and the address without it."""
+        return [
+            (
+                labels[value] if labels else f"{name.capitalize()}: {value}",
+                self.changed(**{name: None}, after=None, start=None),
+            )
+            for name, labels in options.items()
+            if (value := self.get(name))
+        ]
+
+    def info_of(self, id: str | None) -> SessionInfo | None:
+        try:
+            return self.store.read(id).info() if id else None
+        except SessionNotFound:
+            return None
 
     def sessions_in(self, directory: str | None, limit: int, **filters: Any) -> list[SessionInfo]:
         """Unlike `Store.sessions`, it takes `directory` as stored: it may be another machine's."""
@@ -90,7 +116,8 @@ class Visit:
         """A page inside a session's frame: its heading, its tabs and the sessions beside it."""
         info = self.reader.info()
         neighbours = self.sessions_in(info.directory, _SIDEBAR_SESSIONS)
-        return self.page(template, info=info, neighbours=neighbours, **values)
+        origin = self.info_of(info.parent or info.forked_from)
+        return self.page(template, info=info, neighbours=neighbours, origin=origin, **values)
 
 
 def as_download(content: str | bytes, name: str) -> Response:

@@ -32,12 +32,18 @@ _GIST_WIDTH = 160
 class Links(ABC):
     """Where a page finds messages and attachments."""
 
+    is_live = False  # whether the page goes on with a reply that is under way
+
     @staticmethod
     def anchor(message: Message) -> str:
         return f"m{number_of(message.id)}"
 
     @abstractmethod
     def message(self, message: Message) -> str: ...
+
+    def raw(self, message: Message) -> str | None:
+        """The page that shows it as it is stored, if there is one."""
+        return None
 
     @abstractmethod
     def file(self, message: Message, index: int, file: File) -> str:
@@ -71,7 +77,11 @@ class Card:
     url: str
     is_chosen: bool
     limit: int | None  # the most characters shown of one text
+    raw_url: str | None = None
     is_streaming: bool = False
+    is_unfinished: bool = False  # under way, on a page that will not go on with it
+    error: str = ""
+    alternatives: list[str | None] = field(default_factory=list)  # their addresses, and None for this one
     blocks: list[Block] = field(default_factory=list)
 
 
@@ -115,6 +125,8 @@ def cards_of(
             links.message(message),
             is_chosen,
             None if is_chosen else limit,
+            links.raw(message),
+            error=_error_of(message),
         )
         if arranger.fill(card):
             cards.append(card)
@@ -141,9 +153,13 @@ def _show_recorded_edits(facts: SessionFacts, calls: dict[str, Call], until: int
         calls[key].diffs = diffs
 
 
-def is_draft(message: Message, head: int) -> bool:
-    """Whether this is the reply being streamed, or what a killed writer left of it."""
-    return number_of(message.id) > head
+def _error_of(message: Message) -> str:
+    """What the provider said of a failed request, under the names that imported sessions keep it by."""
+    stored = message.metadata or {}
+    for fields in (stored, *stored.values()) if message.role == "assistant" else ():
+        if isinstance(fields, dict) and (error := fields.get("errorMessage") or fields.get("error")):
+            return error if isinstance(error, str) else as_json(error)
+    return ""
 
 
 def _kind(message: Message) -> str:
@@ -163,7 +179,8 @@ class _Arranger:
 
     def fill(self, card: Card) -> bool:
         """Give the card its blocks. False means that all of them went into earlier cards."""
-        card.is_streaming = card.message.live
+        card.is_streaming = card.message.live and self._links.is_live
+        card.is_unfinished = card.message.live and not self._links.is_live
         folded = []
         for part in _with_text_joined(card.message):
             if not isinstance(part, ToolResult):
@@ -186,6 +203,7 @@ class _Arranger:
             return False
         call, asked = self._unanswered.pop(result.part.call_key)
         call.result, call.status = result, "failed" if result.part.is_error else "finished"
+        call.status = "denied" if call.part.denied else call.status
         self.answered[call.part.key] = call
         answered = result.card.message
         if 0 < asked.time_ms < answered.time_ms:
@@ -194,16 +212,17 @@ class _Arranger:
 
     def _blocks(self, card: Card, part: Part, *, is_output: bool = False) -> list[Block]:
         if isinstance(part, Text):
-            return [Block("output" if is_output else "prose", part.text)] if part.text.strip() else []
+            kind = "output" if is_output else "prose" if card.kind in ("assistant", "compaction") else "typed"
+            return [Block(kind, part.text)] if part.text.strip() or (kind == "typed" and part.text) else []
         if isinstance(part, Reasoning):
             return [Block("reasoning", part)]
         if isinstance(part, File):
             return [Block("attachment", self._attachment(card.message, part))]
         if isinstance(part, Opaque):
-            kind = part.data.get("type") if isinstance(part.data, dict) else None
-            return [Block("opaque", (kind, part.text, as_json(part.data)))]
+            name = part.data.get("type") if isinstance(part.data, dict) else None
+            return [Block("opaque", (name, part.text, as_json(part.data)))]
         assert isinstance(part, ToolCall)
-        call = _call(part, card.is_streaming)
+        call = _call(part, card.message.live)
         self._unanswered[part.key] = call, card.message
         return [Block("call", call)]
 

@@ -62,7 +62,9 @@ def diff_of_file(path: str, before: bytes | None, after: bytes | None) -> Diff:
     old, new = before or b"", after or b""
     if b"\0" in old or b"\0" in new:
         return Diff(path, [Line("hunk", f"Binary file: {len(old):,} bytes before, {len(new):,} after")])
-    return Diff(path, list(_changes(old.decode(errors="replace"), new.decode(errors="replace"), whole=True)))
+    return Diff(
+        path, list(_changes(*(text.decode(errors="backslashreplace") for text in (old, new)), whole=True))
+    )
 
 
 def diffs_of_call(name: str, arguments: dict[str, Any]) -> list[Diff]:
@@ -101,6 +103,10 @@ def _replacement(edit: object) -> tuple[str, str] | None:
 def _changes(before: str, after: str, *, whole: bool) -> Iterator[Line]:
     """Line numbers mean something only if the texts are `whole` files."""
     old, new = before.splitlines(), after.splitlines()
+    if old and new and (was := _line_ends(before)) != (now := _line_ends(after)) and (whole or old == new):
+        yield Line("hunk", f"Line ends: {was} before, {now} after")
+    elif old == new and before != after:
+        yield Line("hunk", "Only line ends changed")
     start = max(0, _shared_start(old, new) - _CONTEXT_LINES)
     end = max(0, _shared_start(old[start:][::-1], new[start:][::-1]) - _CONTEXT_LINES)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
@@ -119,6 +125,13 @@ def _changes(before: str, after: str, *, whole: bool) -> Iterator[Line]:
             )
             if tag != "equal":
                 yield from (Line("added", line) for line in new[new_start:new_end])
+
+
+def _line_ends(text: str) -> str:
+    both = text.count("\r\n")
+    counts = {"CRLF": both, "LF": text.count("\n") - both, "CR": text.count("\r") - both}
+    kinds = " and ".join(name for name, count in counts.items() if count) or "none"
+    return kinds if text.endswith(("\n", "\r")) or kinds == "none" else f"{kinds}, with none at the end,"
 
 
 def _shared_start(one: list[str], other: list[str]) -> int:

@@ -21,15 +21,16 @@ class _WithinTheFile(Links):
         return f"data:{served_type(data)};base64,{b64encode(data).decode()}"
 
 
-def export_html(reader: SessionReader) -> str:
-    """The active branch as one self-contained page."""
+def export_html(reader: SessionReader, branch: str | None = None) -> str:
+    """The active branch, or the one with the message `branch`, as one self-contained page."""
     styles = shared_styles()
     digest = b64encode(hashlib.sha256(styles.encode()).digest()).decode()
     return render(
         new_environment(),
         "export.html",
         info=reader.info(),
-        cards=cards_of(reader, reader.transcript(markers=True), _WithinTheFile()),
+        branch=branch,
+        cards=cards_of(reader, reader.transcript(branch=branch, markers=True), _WithinTheFile()),
         styles=Markup(styles),
         policy=f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'",
     )

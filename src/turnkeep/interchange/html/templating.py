@@ -1,6 +1,7 @@
 """The template environment. Every value is escaped, and stripped of control characters."""
 
 from datetime import datetime
+from decimal import Decimal
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from turnkeep.interchange.html.markup import highlighted, markdown
+from turnkeep.interchange.html.markup import as_in_a_terminal, as_typed, highlighted, markdown
 from turnkeep.model.text import harmless, one_line
 from turnkeep.model.values import printable
 
@@ -29,6 +30,9 @@ def new_environment(*packages: str) -> Environment:
     )
     environment.filters.update(
         markdown=markdown,
+        as_typed=as_typed,
+        as_in_a_terminal=as_in_a_terminal,
+        dollars=dollars,
         highlighted=highlighted,
         one_line=one_line,
         local_time=local_time,
@@ -81,6 +85,10 @@ def amount(number: float) -> str:
         if rounded >= size:
             return f"{rounded / size:g}{suffix}"
     return f"{rounded:g}"
+
+
+def dollars(cost: Decimal) -> str:
+    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.4f}" if cost >= 0.0001 else "<$0.0001"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from turnkeep import Branch, Message, SessionInfo, SessionNotFound, SessionReader
+from turnkeep import Branch, Message, SessionInfo, SessionReader
 from turnkeep.inspection import SessionFacts, StoreFacts
 from turnkeep.model.entries import number_of
 from turnkeep.model.text import one_line
@@ -27,6 +27,7 @@ class Node:
     time: datetime | None
     caption: str = ""
     is_here: bool = False
+    marks: list[str] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)
 
 
@@ -40,7 +41,7 @@ class Row(NamedTuple):
 
 def page(visit: Visit) -> Response:
     line = _ancestry(visit)
-    root = _Family(visit).node(line[-1], 0, {info.id for info in line})
+    root = _Family(visit, line).node(line[-1], 0)
     rows = list(_rows(root, 0, []))
     return visit.session_page("family.html", rows=rows, lanes=max(row.lane for row in rows) + 1)
 
@@ -49,23 +50,20 @@ def _ancestry(visit: Visit) -> list[SessionInfo]:
     """The session, then those that it came from."""
     line = [visit.reader.info()]
     while len(line) < _MAX_DEPTH and (origin := line[-1].parent or line[-1].forked_from):
-        if any(info.id == origin for info in line):
+        if any(info.id == origin for info in line) or not (found := visit.info_of(origin)):
             break
-        try:
-            line.append(visit.store.read(origin).info())
-        except SessionNotFound:
-            break
+        line.append(found)
     return line
 
 
 class _Family:
-    def __init__(self, visit: Visit) -> None:
-        self._visit = visit
+    def __init__(self, visit: Visit, line: list[SessionInfo]) -> None:
+        """The sessions of `line` must be reached, however many others there are, and in whatever state."""
+        self._visit, self._line = visit, {info.id: info for info in line}
         self._drawn: set[str] = set()
         self._forks = StoreFacts.of(visit.store).forks()  # one pass for all nodes
 
-    def node(self, info: SessionInfo, depth: int, line: set[str]) -> Node:
-        """`line` names the sessions that must be reached, however many others there are."""
+    def node(self, info: SessionInfo, depth: int) -> Node:
         visit = self._visit
         self._drawn.add(info.id)
         kind = "subagent" if info.parent else "fork" if info.forked_from else "session"
@@ -73,19 +71,27 @@ class _Family:
         node = Node(kind, info.title or info.id, url, info.created_at, is_here=info.id == visit.reader.id)
         reader = visit.store.read(info.id)
         if info.forked_from:
-            base = SessionFacts(reader).state.base
-            node.caption = _after(next(iter(reader.transcript(limit=1, before=str(base + 1))), None))
-        if info.id not in line and (depth >= _MAX_DEPTH or len(self._drawn) > _MAX_SESSIONS):
+            facts = SessionFacts(reader)
+            own = reader.transcript(limit=4, after=str(facts.state.base or 1))
+            prompt = next(
+                (f", with “{one_line(one.text, 70)}”" for one in own if one.is_prompt), f", as {info.id}"
+            )
+            node.caption = _after(facts.last_message_up_to(facts.state.base)) + prompt
+        node.marks = [
+            mark for mark, applies in (("Archived", info.archived), ("In the trash", info.deleted)) if applies
+        ]
+        if info.id not in self._line and (depth >= _MAX_DEPTH or len(self._drawn) > _MAX_SESSIONS):
             node.url = visit.url("/session/branches", id=info.id)
             return node
 
         active, *earlier = reader.branches()
         node.children = [self._branch(reader, branch) for branch in earlier]
-        relatives = visit.store.sessions(limit=0, parent=info.id)
+        relatives = visit.store.sessions(limit=0, parent=info.id, archived=None)
         relatives += self._forks.get(info.id, ())
+        relatives += [one for one in self._line.values() if (one.parent or one.forked_from) == info.id]
         for relative in reversed(relatives):
             if relative.id not in self._drawn:
-                node.children.append(self.node(relative, depth + 1, line))
+                node.children.append(self.node(relative, depth + 1))
         node.children.sort(key=lambda child: child.time or info.created_at)
         if active.id and (node.children or node.is_here):
             tip = message_url(visit, info.id, active.id)

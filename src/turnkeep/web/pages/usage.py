@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from starlette.responses import Response
 
 from turnkeep.model.usage import UsageTotal
+from turnkeep.web.pages.listing import source_options
 from turnkeep.web.periods import PERIODS, chosen_start
 from turnkeep.web.visit import Visit
 
@@ -47,7 +48,10 @@ class Timeline(NamedTuple):
 
 
 def page(visit: Visit) -> Response:
-    return visit.page("usage.html", periods=PERIODS, **_charts(visit, visit.store.usage))
+    charts, narrowing = _charts(visit, visit.store.usage), visit.narrowing(source=None, days=PERIODS)
+    return visit.page(
+        "usage.html", periods=PERIODS, sources=source_options(visit), narrowing=narrowing, **charts
+    )
 
 
 def session_page(visit: Visit) -> Response:
@@ -55,10 +59,10 @@ def session_page(visit: Visit) -> Response:
 
 
 def _charts(visit: Visit, usage: "UsageReport") -> dict[str, Any]:
-    since = chosen_start(visit)
-    days, models, tools = (usage.totals(by, since=since) for by in ("day", "model", "tool"))
+    since, source = chosen_start(visit), visit.get("source")
+    days, models, tools = (usage.totals(by, since=since, source=source) for by in ("day", "model", "tool"))
     return {
-        "total": usage.total(since=since),
+        "total": usage.total(since=since, source=source),
         "tokens": Tokens.of(*days.values()),
         "timeline": timeline(days),
         "days": [(day, total, Tokens.of(total)) for day, total in reversed(days.items())],
