@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import turnkeep
 from tests.support.encryption import encrypt_everything
-from tests.support.postgres import Cluster, find_program
+from tests.support.postgres import Cluster, empty_schemas, find_program
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -46,19 +46,8 @@ def postgres_url():
 
 @pytest.fixture
 def new_postgres_target(postgres_url):
-    """Makes URLs of empty schemas, which are dropped afterwards."""
-    import psycopg
-
-    schemas = []
-
-    def make():
-        schemas.append(f"test_{uuid.uuid4().hex}")
-        return f"{postgres_url}{'&' if '?' in postgres_url else '?'}schema={schemas[-1]}"
-
-    yield make
-    with psycopg.connect(postgres_url, autocommit=True) as connection:
-        for schema in schemas:
-            connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+    with empty_schemas(postgres_url) as make:
+        yield make
 
 
 def pytest_collection_modifyitems(config, items):

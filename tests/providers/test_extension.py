@@ -17,7 +17,8 @@ from tests.providers.test_damaged_histories import (
     native_turn,
     neutral_message,
 )
-from tests.support.conversations import TOOLS, assistant, call, context, image, native_reply, result, user
+from tests.support.conversations import TOOLS, assistant, context, image, native_reply, result, user
+from tests.support.conversations import call as tool_call
 from tests.support.model_server import Call, Reply
 from tests.support.turns import ask_for_tools, turn
 from turnkeep import RestorePolicy, providers
@@ -340,7 +341,7 @@ def test_checksums_that_other_code_made_are_not_taken_over(session, open_store, 
     ],
 )
 def test_a_new_store_sees_a_change_to_what_was_sent(store, session, open_store, change, reason, index):
-    session.append([user("The key is hunter2-hunter2."), assistant(call("a"))])
+    session.append([user("The key is hunter2-hunter2."), assistant(tool_call("a"))])
     turn(session, "Never mind.")
     change(store, session)
     divergence = open_store().read("s").history("anthropic").divergence
@@ -348,7 +349,7 @@ def test_a_new_store_sees_a_change_to_what_was_sent(store, session, open_store, 
 
 
 def test_a_repair_that_a_later_message_undoes_is_summed_anew():
-    messages = [user("Go."), assistant(call("a")), user("Never mind.")]
+    messages = [user("Go."), assistant(tool_call("a")), user("Never mind.")]
     last = providers.build_history(context(*messages), "anthropic")._sent()
     longer = context(*messages, assistant("Well."), result("a"), user("On."))
     assert providers.build_history(longer, "anthropic", last_sent=lambda: last).divergence.index == 2

@@ -6,6 +6,8 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import uuid
+from contextlib import contextmanager
 
 
 def find_program(name):
@@ -64,3 +66,20 @@ class Cluster:
     def __exit__(self, *_):
         self._run("pg_ctl", "stop", "-w", "-m", "immediate", check=False)
         shutil.rmtree(self.folder)
+
+
+@contextmanager
+def empty_schemas(url):
+    """Gives a function that makes URLs of empty schemas, which are dropped afterwards."""
+    import psycopg
+
+    schemas = []
+
+    def make():
+        schemas.append(f"test_{uuid.uuid4().hex}")
+        return f"{url}{'&' if '?' in url else '?'}schema={schemas[-1]}"
+
+    yield make
+    with psycopg.connect(url, autocommit=True) as connection:
+        for schema in schemas:
+            connection.execute(f"DROP SCHEMA IF EXISTS {schema} CASCADE")

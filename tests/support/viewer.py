@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from urllib.parse import urljoin
 
 import httpx
+from playwright.sync_api import expect
 
 from tests.support.children import child_environment
 from tests.support.pages import Page
+from turnkeep import Message, Text
 
 
 class Viewer:
@@ -43,3 +45,12 @@ def running_viewer(target, *options, **process_options):
                 yield viewer
         finally:
             process.kill()
+
+
+def add_numbered(session, count):
+    session.append([Message(("user", "assistant")[n % 2], [Text(f"number {n}")]) for n in range(count)])
+
+
+def open_tab(tab, name):
+    tab.locator(".tabs").get_by_role("link", name=name).click()
+    expect(tab.locator(".tabs [aria-current]")).to_have_text(name)

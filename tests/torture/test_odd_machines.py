@@ -55,7 +55,9 @@ def test_a_flipped_bit_in_a_sessions_row_brings_out_only_turnkeep_errors(tmp_pat
         lambda store: store.prune(older_than=timedelta(0)),
     ]
     for (column,) in columns:
-        for bit in scaled((30, 62) if column in ("log", "head") else (62,), (*range(0, 64, 3), 14, 31, 32, 62)):
+        for bit in scaled(
+            (30, 62) if column in ("log", "head") else (62,), (*range(0, 64, 3), 14, 31, 32, 62)
+        ):
             with suppress(turnkeep.TurnkeepError), turnkeep.open(":memory:", cache_bytes=0) as store:
                 with store.create("s") as session:
                     turn(session, "hello")

@@ -32,7 +32,7 @@ class Agent:
             self.prompt: 4, self.reply: 4, self.batch: 1, self.compact: 1, self.rewind: 1, self.fork: 1,
             self.state: 2, self.edit_file: 1, self.reopen: 1, self.import_: 1, self.redact: 1, self.prune: 1,
             self.stop: 1, self.decide: 1, self.give_up: 0.5, self.regenerate: 1, self.serve: 0.5,
-            self.change_keys: 0.5, self.reuse_a_number: 0.3,
+            self.change_keys: 0.5, self.erase: 0.5, self.reuse_a_number: 0.3,
         }  # fmt: skip
         self.rng.choices(list(steps), list(steps.values()))[0]()
 

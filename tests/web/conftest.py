@@ -1,5 +1,6 @@
 """Starting a viewer takes most of a second, so the tests of a module share one, and its store."""
 
+import os
 import shutil
 import uuid
 
@@ -7,6 +8,8 @@ import pytest
 
 import turnkeep
 from tests.conftest import skip_or_fail
+from tests.support.children import run_cli
+from tests.support.postgres import empty_schemas
 from tests.support.viewer import running_viewer
 
 QUIET_BROWSER = [
@@ -20,8 +23,17 @@ QUIET_BROWSER = [
 
 
 @pytest.fixture(scope="module")
-def shared_target(tmp_path_factory):
-    return tmp_path_factory.mktemp("viewer") / "store.db"
+def database():
+    return "sqlite"
+
+
+@pytest.fixture(scope="module")
+def shared_target(database, request, tmp_path_factory):
+    if database == "sqlite":
+        yield tmp_path_factory.mktemp("viewer") / "store.db"
+        return
+    with empty_schemas(request.getfixturevalue("postgres_url")) as make:
+        yield make()
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +57,27 @@ def session(store, tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not program:
+    """Chromium, or the Firefox that TURNKEEP_TEST_FIREFOX names."""
+    firefox = os.environ.get("TURNKEEP_TEST_FIREFOX")
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not (firefox or chromium):
         skip_or_fail("Chromium is not installed, so the viewer cannot be tested in a browser")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=20_000)
     # For one module only: while it runs, Playwright keeps an event loop in this thread.
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET_BROWSER)
+        if firefox:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+        else:
+            yield playwright.chromium.launch(executable_path=chromium, args=QUIET_BROWSER)
+
+
+@pytest.fixture(scope="session")
+def corpus_store(corpus, tmp_path_factory):
+    path = tmp_path_factory.mktemp("corpus") / "corpus.db"
+    run_cli("--db", path, "import", corpus)
+    return path
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The viewer in Chromium. This process writes the store; the viewer is another."""
 
+import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -7,54 +9,14 @@ import pytest
 from playwright.sync_api import expect
 
 import turnkeep
-from tests.support.children import running_python
 from tests.support.pages import HOSTILE_SVG, hostile_text, png
 from tests.support.turns import ask_for_tools, say, turn
-from tests.support.viewer import running_viewer
-from turnkeep import File, Message, Reasoning, Text
+from tests.support.viewer import add_numbered, open_tab, running_viewer
+from turnkeep import File, Message, Origin, Reasoning, Text, Usage
 from turnkeep.interchange.html import export_html
-
-expect.set_options(timeout=20_000)
+from turnkeep.web.pages.transcript import SHOWN_CHARS
 
 TABS = ("Branches", "What the model sees", "Usage", "Transcript")
-
-
-def add_numbered(session, count):
-    session.append([Message(("user", "assistant")[n % 2], [Text(f"number {n}")]) for n in range(count)])
-
-
-def open_tab(tab, name):
-    tab.locator(".tabs").get_by_role("link", name=name).click()
-    expect(tab.locator(".tabs [aria-current]")).to_have_text(name)
-
-
-def test_the_list_filters_by_project_and_opens_a_session(tab, viewer, store, tmp_path):
-    for project, prompt in (("bakery", "Knead the dough"), ("bakery", "Heat the oven"), ("forge", "Hammer")):
-        with store.create(directory=tmp_path / project) as session:
-            turn(session, prompt)
-            session.update(pinned=prompt == "Knead the dough")
-    tab.goto(viewer.address)
-    expect(tab.locator(".row .title").first).to_have_text("Hammer")
-    tab.get_by_role("navigation", name="Projects").get_by_text("bakery").click()
-    expect(tab.locator(".row .title")).to_have_text(["Heat the oven", "Knead the dough"])
-    tab.get_by_label("Show").select_option("Pinned")
-    tab.get_by_role("button", name="Apply").click()
-    expect(tab.locator(".row .title")).to_have_text(["Knead the dough"])
-    tab.locator(".row").click()
-    expect(tab.locator(".assistant")).to_contain_text("answer to Knead the dough")
-
-
-def test_a_search_hit_opens_unfolded_at_its_message_far_back(tab, viewer, session):
-    add_numbered(session, 200)
-    session.add_user("look")
-    session.finish_tool(ask_for_tools(session, "read")[0], "the quokka was here")
-    add_numbered(session, 200)
-    tab.goto(viewer.address)
-    tab.keyboard.press("/")
-    tab.keyboard.type("quokka\n")
-    expect(tab.locator(".row mark")).to_have_text("quokka")
-    tab.locator(".row").click()
-    expect(tab.locator(".chosen").get_by_text("the quokka was here")).to_be_in_viewport()
 
 
 def test_a_transcript_shows_markdown_images_diffs_and_folded_calls(tab, viewer, session):
@@ -90,88 +52,6 @@ def test_a_long_session_opens_at_its_end_and_loads_page_by_page(tab, viewer, ses
     tab.get_by_text("Earlier messages").click()
     expect(texts).to_have_text([f"number {n}" for n in range(200)])
     expect(tab.get_by_text("Earlier messages")).to_have_count(0)
-
-
-def test_a_session_updates_as_another_process_writes_it(tab, viewer, session):
-    session.add_user("Tell me")
-    tab.goto(viewer.url("/session", id=session.id))
-    tab.evaluate("window.notReloaded = true")
-    expect(tab.locator(".live")).to_be_visible()
-    with session.reply() as reply:
-        reply.write("Once upon")
-        expect(tab.locator(".assistant .body")).to_have_text("Once upon Writing…")
-        reply.write(" a time")
-        expect(tab.locator(".assistant .body")).to_have_text("Once upon a time Writing…")
-
-    session.add_user("Go on")
-    first, second = ask_for_tools(session, "build", "deploy")
-    session.start_tool(first)
-    tab.locator(".call.running summary").click()
-    session.finish_tool(first, "it built")
-    session.start_tool(second)
-    expect(tab.get_by_text("it built")).to_be_visible()  # what the reader unfolded stays so
-    session.close()
-    expect(tab.locator(".call").last).to_contain_text("Outcome unknown")
-    expect(tab.locator(".live")).to_be_hidden()
-    expect(tab.locator(".prose")).to_have_text(["Tell me", "Once upon a time", "Go on"])
-    assert tab.evaluate("window.notReloaded")
-
-
-def test_a_reply_turns_from_writing_to_interrupted_when_its_writer_is_killed(tab, viewer, shared_target):
-    agent = """
-        import sys, turnkeep
-        session = turnkeep.open(sys.argv[1]).create("killed")
-        session.add_user("go")
-        with session.reply() as reply:
-            reply.write("Last words")
-            print("streaming")
-            input()
-    """
-    with running_python(agent, shared_target) as child:
-        child.stdout.readline()
-        tab.goto(viewer.url("/session", id="killed"))
-        expect(tab.locator(".assistant .body")).to_have_text("Last words Writing…")
-    expect(tab.locator(".assistant .body")).to_contain_text("Last words Interrupted.")
-
-
-def test_a_live_page_keeps_up_with_a_burst_and_follows_a_rewind(tab, viewer, session):
-    turn(session, "stays")
-    dropped = turn(session, "goes")
-    tab.goto(viewer.url("/session", id=session.id))
-    add_numbered(session, 100)
-    expect(tab.locator(".prose")).to_have_count(104)
-    session.rewind(dropped.id)
-    expect(tab.locator(".prose")).to_have_text(["stays", "answer to stays"])
-
-    open_tab(tab, "Branches")
-    tab.locator(".family .branch a").click()
-    expect(tab.locator(".banner")).to_contain_text("earlier branch")
-    expect(tab.locator(".prose").first).to_have_text("goes")
-
-
-def test_redacted_text_leaves_a_page_that_is_open(tab, viewer, store, session):
-    turn(session, "the password is wombat-4711", "noted")
-    turn(session, "thanks")
-    tab.goto(viewer.url("/session", id=session.id))
-    expect(tab.locator(".user").first).to_contain_text("wombat-4711")
-    store.redact("wombat-4711")
-    expect(tab.locator("body")).not_to_contain_text("wombat-4711")
-    expect(tab.locator(".user").first).to_contain_text("the password is")
-
-
-def test_an_empty_store_says_how_to_import_and_fills_by_itself(tab, tmp_path):
-    with running_viewer(tmp_path / "new.db") as viewer:
-        tab.goto(viewer.address)
-        expect(tab.locator("pre").first).to_have_text("turnkeep import")
-        assert list(tmp_path.iterdir()) == []
-        with turnkeep.open(tmp_path / "new.db") as store:
-            turn(store.create(), "First words")
-            expect(tab.locator(".row .title")).to_have_text(["First words"])
-            turn(store.create(), "More words")
-            expect(tab.locator(".row .title")).to_have_text(["More words", "First words"])
-        tab.locator(".row").first.click()
-        expect(tab.locator(".user")).to_be_visible()
-    expect(tab.get_by_text("Not updating")).to_be_visible()
 
 
 @pytest.fixture
@@ -251,13 +131,120 @@ def test_the_keys_move_unfold_and_switch_the_theme(tab, viewer, session):
     expect(tab.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
 
 
-def test_no_page_is_wider_than_a_phone(tab, viewer, session):
-    wide = "w" * 300
+TYPED = [
+    "--- a/x.py\n+++ b/x.py\n@@ -1 +1 @@\n- old\n+ new\n",
+    "pkg/__init__.py and rm *.log *.tmp in C:\\Users\\me\\.ssh\\_keys",
+    "\n  indented\n\n\n1. one\n1. one again\r\n# no heading &amp; `tick`  ",
+]
+
+
+def test_a_prompt_is_shown_as_typed_in_the_viewer_and_the_export(tab, viewer, session, tmp_path):
+    for text in TYPED:
+        turn(session, text, "noted")
+    (tmp_path / "export.html").write_text(export_html(session), "utf-8")
+    for url in (viewer.url("/session", id=session.id), (tmp_path / "export.html").as_uri()):
+        tab.goto(url)
+        assert tab.locator(".user .typed").all_text_contents() == TYPED
+        expect(tab.locator(".user .typed").first).to_have_css("white-space", "pre-wrap")
+
+
+def test_each_prompt_of_the_corpus_is_shown_as_it_is_stored(tab, corpus_store):
+    read_page = """async (url) => {
+        const page = new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
+        const texts = (card) => [...card.querySelectorAll(".typed")].map((part) => part.textContent);
+        const prompts = [...page.querySelectorAll(".user")].map((card) => [card.id, texts(card)]);
+        return [prompts, page.querySelector("a[rel=next]")?.getAttribute("href")];
+    }"""
+    compared = 0
+    with turnkeep.open(corpus_store, read_only=True) as store, running_viewer(corpus_store) as viewer:
+        tab.goto(viewer.url("/usage"))
+        for info in store.sessions(limit=0, subagents=True):
+            shown, url = {}, viewer.url("/session", id=info.id, after=0)
+            while url:
+                prompts, url = tab.evaluate(read_page, url)
+                shown.update(prompts)
+            for message in store.read(info.id).transcript():
+                texts = [part.text for part in message.parts if isinstance(part, Text) and part.text]
+                if message.role != "user" or message.synthetic or not texts:
+                    continue
+                anchor = f"m{message.id.partition('-')[0]}"
+                if max(map(len, texts)) > SHOWN_CHARS:
+                    shown.update(
+                        tab.evaluate(read_page, viewer.url("/session", id=info.id, at=message.id))[0]
+                    )
+                # A control character is shown by its sign.
+                expected = [
+                    re.sub("[\0-\b\v\f\x0e-\x1f]", lambda c: chr(0x2400 + ord(c[0])), t) for t in texts
+                ]
+                assert shown[anchor] == expected, (info.id, message.id)
+                compared += 1
+    assert compared > 500
+
+
+def test_any_message_can_be_seen_raw_and_copied(tab, viewer, session):
+    text = "**bold** \x1b[31m\ttab\n"
+    turn(session, "go", text)
+    tab.goto(viewer.url("/session", id=session.id))
+    tab.locator(".assistant").get_by_role("link", name="Raw").click()
+    assert tab.locator(".exact code").first.text_content() == text.replace("\x1b", "␛")
+    tab.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    tab.get_by_role("button", name="Copy").click()
+    expect(tab.get_by_role("button", name="Copied")).to_be_visible()
+    assert tab.evaluate("navigator.clipboard.readText()") == text
+
+
+def test_the_address_keeps_the_place_through_a_reload_and_going_back(tab, viewer, session):
+    add_numbered(session, 500)
+    tab.goto(viewer.url("/session", id=session.id, after=0))
+    for count in (160, 240, 320, 400):
+        tab.get_by_text("Later messages").click()
+        expect(tab.locator(".prose")).to_have_count(count)
+    place = tab.get_by_text("number 350", exact=True)
+    place.evaluate("text => text.scrollIntoView({block: 'center'})")
+    expect(tab).to_have_url(re.compile(r"place=3[45]\d"))
+    tab.reload()
+    expect(place).to_be_in_viewport()
+    tab.goto(viewer.address)
+    tab.go_back()
+    expect(place).to_be_in_viewport()
+
+
+def test_a_download_gives_the_provider_that_is_chosen_on_the_screen(tab, viewer, session):
+    turn(session, "hello")
+    tab.goto(viewer.url("/session/request", id=session.id))
+    tab.get_by_label("Provider").select_option("gemini")
+    with tab.expect_download() as download:
+        tab.get_by_text("Download JSON").click()
+    assert json.loads(download.value.path().read_bytes()) == session.history("gemini").request
+
+
+def test_nothing_is_cut_off_on_the_narrowest_phone(tab, viewer, store, session):
+    # Titles and one-line summaries end in an ellipsis, and code scrolls.
+    cut_off = """() => [...document.querySelectorAll("body *")].filter((one) => {
+        const box = one.getBoundingClientRect();
+        const isSeen = box.width && one.checkVisibility() && !one.closest("pre *, .prose table *, .skip");
+        const isShortened = one.matches(".title, .row .gist, summary .gist, pre, .prose table, input");
+        const clips = getComputedStyle(one).overflowX !== "visible" && one.scrollWidth > one.clientWidth + 1;
+        return isSeen && (box.left < 0 || box.right > innerWidth + 1 || (clips && !isShortened));
+    }).map((one) => one.outerHTML.slice(0, 120))"""
+    wide, model = "w" * 300, "a-model-with-quite-a-long-name-preview-2026-01-"
     turn(session, wide, f"```\n{wide}\n```\n\n|{wide}|\n|-|\n|1|")
+    session.append(
+        [
+            Message("user", [Text("more")]),
+            Message("assistant", [Text("so")], origin=Origin("anthropic", model)),
+        ]
+    )
     session.add_user("go")
-    session.start_tool(ask_for_tools(session, wide, path=wide, old_str="", new_str=wide)[0])
-    tab.set_viewport_size({"width": 360, "height": 700})
+    session.hold_tool(ask_for_tools(session, wide, path=wide, old_str="", new_str=wide)[0])
+    for day in ("01", "02"):
+        session.usage.record(Usage(3_000_000, 500_000), model=model + day)
+    session.update(pinned=True)
+    session.fork().close()
+    tab.set_viewport_size({"width": 320, "height": 640})
     paths = ["/", "/search", "/usage", "/session", "/session/branches", "/session/request", "/session/usage"]
     for path in paths:
         tab.goto(viewer.url(path, id=session.id, q=wide))
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 360, path
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 320, path
+        assert tab.evaluate(cut_off) == [], path
+        assert tab.locator("[type=search]").bounding_box()["width"] > 150

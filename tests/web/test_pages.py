@@ -1,15 +1,17 @@
 """What the pages say, read with a plain HTTP client."""
 
+import html
 import json
 import re
 
 import pytest
 
 import turnkeep
-from tests.support.children import ROOT, run_cli, run_python
-from tests.support.pages import Page
+from tests.support.children import ROOT, run_python
+from tests.support.pages import Page, png
 from tests.support.turns import ask_for_tools, say, turn
 from tests.support.viewer import running_viewer
+from turnkeep import File, Message, Text
 from turnkeep.providers import FORMATS
 from turnkeep.storage.overview import Project
 from turnkeep.web.projects import with_hints
@@ -106,10 +108,10 @@ def test_the_request_is_shown_with_each_repair_at_its_message(viewer, session, f
     session.add_user("third")
     history = session.history(format)
 
-    html = viewer.get("/session/request", id=session.id, format=format).text
-    items = re.findall(r'<section class="item[^"]*" id="item.*?</section>', html, re.DOTALL)
+    page = viewer.get("/session/request", id=session.id, format=format).text
+    items = re.findall(r'<section class="item[^"]*" id="item.*?</section>', page, re.DOTALL)
     assert len(items) == len(history.messages)
-    assert html.count('class="repair"') == len(history.repairs) > 0
+    assert page.count('class="repair"') == len(history.repairs) > 0
     [marked] = [item for item in items if "unanswered_call" in item]
     assert "look" in marked or "deploy" in marked.partition("<pre>")[2]
     assert any('class="added"' in item and "never started" in item for item in items)
@@ -124,12 +126,118 @@ def test_the_sample_store_shows_what_the_screenshot_does(tmp_path):
     assert all(mark in text for mark in ("Outcome unknown", "Context compacted", "Interrupted", "+1 −1"))
 
 
-def test_real_sessions_of_each_tool_open_on_every_tab(corpus, tmp_path):
-    run_cli("--db", tmp_path / "corpus.db", "import", corpus)
-    with turnkeep.open(tmp_path / "corpus.db") as store:
+def test_real_sessions_of_each_tool_open_on_every_tab(corpus_store):
+    with turnkeep.open(corpus_store, read_only=True) as store:
         sessions = store.sessions(limit=0, subagents=True)
     assert len(sessions) > 100
-    with running_viewer(tmp_path / "corpus.db") as viewer:
+    with running_viewer(corpus_store) as viewer:
         for info in sessions[::12]:
             for path in ("/session", "/session/branches", "/session/request", "/session/usage"):
                 assert viewer.get(path, id=info.id).status_code == 200, (path, info.id)
+        [failed] = (info.id for info in sessions if info.id.startswith("ffae836b"))
+        assert "400" in viewer.get("/session/export", id=failed).text.partition('class="error"')[2][:2000]
+
+
+def test_every_link_on_a_sessions_pages_answers(viewer, store, tmp_path):
+    with (
+        store.create(directory=tmp_path) as parent,
+        store.create(parent=parent.id, directory=tmp_path) as session,
+    ):
+        session.add_user(["first", File("image/png", png()), File("application/pdf", b"%PDF")])
+        session.finish_tool(ask_for_tools(session, "look")[0], ["seen", File("image/png", png())])
+        session.regenerate(say(session, "one way").id)
+        say(session, "another way")
+        dropped = turn(session, "dropped")
+        session.compact("a summary on a branch")
+        session.rewind(dropped.id)
+        session.clear_context()
+        turn(session, "second")
+        session.compact("a summary")
+        session.append([Message("system", [Text("a notice")])])
+        session.add_user("third")
+        ask_for_tools(session, "skipped")
+        session.add_user("fourth")
+        with session.fork() as original, original.fork() as orphan:
+            turn(orphan, "forked")
+        store.delete(original.id, permanently=True)
+        with session.reply() as reply:
+            reply.write("under way")
+            queue = [viewer.url("/session", id=id) for id in (session.id, orphan.id)]
+            seen = set(queue)
+            while queue:
+                link, _, anchor = queue.pop().partition("#")
+                response = viewer.follow(link)
+                assert response.status_code == 200, link
+                if "text/html" not in response.headers["content-type"]:
+                    continue
+                tags = Page(response.text).find()
+                assert not anchor or anchor in (tag.get("id") for tag in tags), (link, anchor)
+                links = {tag.get("href") or tag.get("src") or "" for tag in tags} - seen
+                seen |= links
+                queue += [link for link in links if link.startswith("/session")]
+    assert len(seen) > 60
+
+
+def test_every_message_has_a_link_and_a_time(viewer, session):
+    session.add_user("go")
+    session.finish_tool(ask_for_tools(session, "look")[0], "seen")
+    say(session, "done")
+    session.compact("summary")
+    session.append([Message("system", [Text("a < b and c > d")])])
+    page = viewer.page("/session", id=session.id)
+    assert len(page.find("a", "permalink")) == len(page.find("a", "raw")) == len(session.transcript()) == 6
+    assert page.text.count("a < b and c > d") == 2
+
+
+def test_the_alternatives_of_a_reply_link_to_each_other_and_each_exports_as_itself(viewer, session):
+    session.add_user("go")
+    session.regenerate(say(session, "one way").id)
+    say(session, "another way")
+    page = viewer.page("/session", id=session.id)
+    assert "2 of 2" in page.text and f"resume --in claude-code -- {session.id}" in page.text
+    [link] = (tag["href"] for tag in page.find("a") if tag.get("aria-label") == "Previous alternative")
+    earlier = Page(viewer.follow(link).text)
+    assert "1 of 2" in earlier.text
+    exported = viewer.follow(earlier.find("a", "export")[0]["href"]).text
+    assert "one way" in exported and "another way" not in exported
+
+
+def test_forks_keep_their_point_and_their_rows_through_a_rewind_and_an_archiving(viewer, session):
+    def rows(id):
+        return re.findall(
+            r'<li class="fork">.*?</li>', viewer.get("/session/branches", id=id).text, re.DOTALL
+        )
+
+    turn(session, "first")
+    second = turn(session, "second")
+    with session.fork() as one, session.fork() as other, one.fork() as grandchild:
+        before = [Page(row).text for row in rows(session.id)]
+        assert len(set(before)) == 3 and "answer to second" in before[0]
+        other.rewind(second.id)
+        one.update(archived=True)
+    for id in (session.id, one.id, grandchild.id):
+        assert ["answer to second" in row for row in rows(id)] == [True] * 3
+
+
+def test_a_session_is_found_by_its_title_and_one_with_no_folder_from_the_sidebar(viewer, store):
+    with store.create(title="About the antechinus") as session:
+        turn(session, "hello")
+    [hit] = row_links(viewer.page("/search", q="antechinus"))
+    assert "answer to hello" in viewer.follow(hit).text
+    [entry] = re.findall(r'href="([^"]*)"[^>]*>\s*<span>No folder', viewer.get("/").text)
+    assert "About the antechinus" in viewer.follow(html.unescape(entry)).text
+
+
+def test_a_store_that_was_made_anew_shows_its_own_sessions(tmp_path):
+    def fill(prompt):
+        with turnkeep.open(tmp_path / "a.db") as store:
+            turn(store.create(), prompt)
+
+    fill("the old")
+    with running_viewer(tmp_path / "a.db") as viewer:
+        assert "the old" in viewer.page("/").text
+        for file in tmp_path.iterdir():
+            file.unlink()
+        fill("the new")
+        text = viewer.page("/").text
+    assert "the new" in text and "the old" not in text

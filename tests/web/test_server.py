@@ -93,9 +93,17 @@ def test_an_unknown_id_is_a_404(viewer, session):
 
 def test_no_parameter_breaks_a_page(viewer, session):
     turn(session, "hello")
-    names = ["after", "before", "start", "days", "show", "project", "role", "tool", "format", "model", "q"]
-    for path in ("/", "/search", "/usage", "/session", "/session/news", "/session/request"):
-        for name in names:
+    parameters = {
+        "/": "after days show project status source find",
+        "/search": "after start days project role tool source find q",
+        "/usage": "days",
+        "/session": "after before place mark",
+        "/session/live": "cursor first last open writer",
+        "/session/news": "after",
+        "/session/request": "start format model",
+    }
+    for path, names in parameters.items():
+        for name in names.split():
             for value in ("0", "999999999", "%00%22%ff", "%ed%a0%80"):
                 response = viewer.follow(f"{viewer.url(path, id=session.id, q='hello')}&{name}={value}")
                 assert response.status_code in (200, 400), (path, name, value)
@@ -121,11 +129,11 @@ def test_each_page_shows_its_own_namespace_on_both_databases_and_ctrl_c_ends_it(
     with turnkeep.open(target) as store:
         turn(store.create("other"), "another tenant's words")
         session = store.namespace("ours").create("own")
-        session.add_user("our words")
+        message = session.add_user("our words")
         session.run_tool(ask_for_tools(session, "look")[0], lambda: "seen")
     with running_viewer(target, "--namespace", "ours", stderr=subprocess.PIPE) as viewer:
         for path in PAGES.keys() - {"/session/file"}:
-            response = viewer.get(path, id="own", q="words")
+            response = viewer.get(path, id="own", q="words", message=message.id)
             assert response.status_code == 200 and "another tenant" not in response.text, path
         assert "our words" in viewer.page("/search", q="words").text
         assert viewer.get("/session", id="other").status_code == 404

@@ -77,7 +77,7 @@ def test_a_reply_being_streamed_is_not_called_interrupted(store, session):
     with session.reply(session.history("anthropic")) as reply:
         reply.write("so far")
         text = exported(store.read("s")).text
-    assert "so far Writing…" in text and "Interrupted" not in text
+    assert "so far Unfinished." in text and "Interrupted" not in text
 
 
 def test_reasoning_and_a_result_with_no_call_are_shown(session):
@@ -153,8 +153,37 @@ PIECES = [
 def test_no_markdown_gives_an_unsafe_tag_or_address(text):
     for tag, attributes in Page(markdown(text)).tags:
         assert MARKDOWN_TAG.fullmatch(tag)
-        assert set(attributes) <= {"class", "href", "rel", "target", "title", "start"}
+        assert set(attributes) <= {"class", "href", "rel", "target", "title", "start", "value"}
         assert attributes.get("href", "http://").startswith(("http://", "mailto:"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pkg/__init__.py",
+        "rm *.log *.tmp",
+        "2*3*4",
+        "C:\\Users\\me\\.ssh\\_keys",
+        "a < b and c > d &amp; e",
+        "[see](docs/a.md) and ![x](a.png)",
+        "| a | b |\n|---|---|\n| `x|y` | last |",
+    ],
+)
+def test_signs_that_may_be_the_texts_own_stay(text):
+    assert Page(markdown(text)).text == " ".join(text.replace("`", "").split())
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([*"[]()!`\n|*_<>#\\~: ", "```", "\n|-|\n", "- ", "W"]), max_size=25))
+def test_no_markdown_drops_a_word(pieces):
+    text = "".join(pieces)
+    assert markdown(text).count("W") == text.count("W")
+
+
+def test_output_is_shown_as_a_terminal_would(session):
+    session.add_user("go")
+    session.finish_tool(ask_for_tools(session, "fetch")[0], "10%\r50%\r100%\r\ndone")
+    assert "100% done" in (text := exported(session).text) and "50%" not in text
 
 
 def test_a_line_that_looks_like_a_link_definition_is_not_hidden():

@@ -50,9 +50,7 @@ def _events(visit: Visit) -> list[FollowEvent] | None:
     """None if the page must be loaded afresh."""
     events = []
     try:
-        for event in visit.store.follow(
-            visit.get("id") or "", after=visit.get("cursor"), timeout=_WAIT_SECONDS
-        ):
+        for event in visit.store.follow(visit.reader.id, after=visit.get("cursor"), timeout=_WAIT_SECONDS):
             events.append(event)
             if event.type == "reset" or len(events) > 3 * _MOST_MESSAGES:
                 return None
