@@ -35,14 +35,14 @@ lowest:
 	$(VENV)-lowest/bin/python -m tests.lowest run
 
 torture: $(VENV)/.dev
-	TURNKEEP_TORTURE=full $(BIN)/pytest -q -s tests/torture tests/postgres/test_chaos.py $(ARGS)
+	TURNKEEP_TORTURE=full $(BIN)/pytest -q -s -o faulthandler_timeout=0 tests/torture tests/postgres/test_chaos.py $(ARGS)
 
 # Other makers' programs: installed without their scripts, and run where there is only loopback.
 real: $(VENV)/.dev
 	mkdir -p $(VENV)/agents && cp tests/real/package.json $(VENV)/agents
 	npm install --prefix $(VENV)/agents --ignore-scripts --no-audit --no-fund
 	TURNKEEP_REAL=$(abspath $(VENV)/agents) unshare --map-root-user --net \
-		sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -q tests/real $(ARGS)
+		sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest -q -o faulthandler_timeout=0 tests/real $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -133,13 +133,24 @@ class Leasing:
         takeover: bool = False,
         raise_on_unknown: bool = False,
         hooks: bool = False,
+        create: Callable[[], Session | None] | None = None,
     ) -> Session:
-        def take(token: int) -> Session:
-            state, crashed = self._acquire(id, token, wait, takeover)
+        """`create` makes a missing session. It gives None if another writer made it first."""
+
+        def take(token: int) -> Session | None:
+            try:
+                state, crashed = self._acquire(id, token, wait, takeover)
+            except SessionNotFound as error:  # only here: a hook may raise it too, about another session
+                if create is None or error.code != SessionNotFound.code:
+                    raise
+                self._db.holders.drop(token)
+                return create()
             session = self._session(Writer(self.scope, id, state, raise_on_unknown=raise_on_unknown), crashed)
             return run_hooks(self.open_sessions.resume_hooks, session) if hooks else session
 
-        return self._under_new_token(take)
+        while True:
+            if session := self._under_new_token(take):
+                return session
 
     def _acquire(self, id: str, token: int, wait: float, takeover: bool) -> tuple[State, bool]:
         """The state under the new lease, and whether the last holder crashed."""

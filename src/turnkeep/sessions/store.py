@@ -228,16 +228,10 @@ class Store:
         wait = wait if wait == math.inf else _seconds(wait, "wait")
         if borrowed := lending.borrow(self._scope, id):
             return borrowed
-        while True:
-            try:
-                return self._leasing.resume(
-                    id, wait=wait, takeover=takeover, raise_on_unknown=strict, hooks=True
-                )
-            except SessionNotFound as error:
-                if not create or error.code != SessionNotFound.code:
-                    raise
-            if created := self._create(id, strict, **new):
-                return created
+        otherwise = (lambda: self._create(id, strict, **new)) if create else None
+        return self._leasing.resume(
+            id, wait=wait, takeover=takeover, raise_on_unknown=strict, hooks=True, create=otherwise
+        )
 
     def on_resume(self, hook: Hook) -> Hook:
         """Have `hook(session)` called on each resume, once recovery is complete. It can be a decorator.
