@@ -40,7 +40,7 @@ class Sessions:
         self,
         id: str | Callable[[], str],
         begin: Callable[[Recorder], T],
-        end: Callable[[], object] = lambda: None,
+        end: Callable[[], object] | None = None,
         *,
         wait: float = 0,
         key: str | None = None,
@@ -68,7 +68,8 @@ class Sessions:
         def leave(recorder: Recorder) -> None:
             if self._recorders.get(recorder.session.id) is recorder:
                 del self._recorders[recorder.session.id]
-            end()
+            if end:
+                end()
 
         return Run(aio.Store(self.store), id, options, enter, begin, leave)
 
