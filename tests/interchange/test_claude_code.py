@@ -35,6 +35,22 @@ def test_the_lines_of_one_reply_are_one_message_with_the_last_usage(store, tmp_p
     assert len(session.branches()) == 1
 
 
+def test_a_reply_that_a_prompt_split_in_two_is_one_request(store, tmp_path, monkeypatch):
+    whole = {"input_tokens": 10, "output_tokens": 7}
+    lines = [
+        *claude_chain("one", "I will look", "meanwhile"),
+        claude_line("b", "u2", "assistant", [tool_use("t")], reply="msg_u1", usage=whole),
+    ]
+    path = write(tmp_path / "s.jsonl", lines)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("turnkeep.interchange.pipeline.draft.Draft.count_as_one", lambda *_: None)
+        earlier.setattr("turnkeep.interchange.importing.REVISION", 1)
+        assert take(store, path).usage.total().requests == 2
+    for space in (store, store.namespace("new")):
+        total = take(space, path).usage.total()
+        assert (total.requests, total.input_tokens, total.output_tokens, total.tool_calls) == (1, 10, 7, 1)
+
+
 def test_a_rewound_turn_is_an_earlier_branch(store, tmp_path):
     lines = [*claude_chain("one", "1", "two", "2"), claude_line("x", "u1", "user", "other")]
     session = take(store, write(tmp_path / "s.jsonl", lines))

@@ -84,9 +84,10 @@ def put_tool_calls(tx: Transaction, rows: Sequence[Row]) -> None:
         )
 
 
-def delete_usage(tx: Transaction, log: int, key: str) -> None:
+def delete_usage(tx: Transaction, log: int, key: str, *, with_calls: bool = True) -> None:
     """Delete a request's fact and those of its tool calls, whose keys go on from it with a hyphen."""
-    tx.run("DELETE FROM usage WHERE log = ? AND key BETWEEN ? AND ?", log, key, f"{key}-~")
+    last = f"{key}-~" if with_calls else key
+    tx.run("DELETE FROM usage WHERE log = ? AND key BETWEEN ? AND ?", log, key, last)
 
 
 def records_by_kind(source: Source, codec: Codec, kind: str, type: type[T]) -> Iterator[T]:

@@ -168,6 +168,7 @@ class _Thread:
         self._followers: list[tuple[int, Json]] = []
         self._held: set[str] = set()
         self._billed: dict[str, Usage] = {}
+        self._first_names: dict[str, object] = {}  # by request
         self._caveats: set[str] = set()
         self._settings: list[object] = []
         self._unlinked: list[str] = []
@@ -308,6 +309,8 @@ class _Thread:
         # Stored names were made from the first four counts.
         name = request, message.time_ms, earlier and Usage(*astuple(earlier)[:4])
         number = self._draft.add(message, name if request else None)
+        if usage and (first_name := self._first_names.setdefault(request, name)) != name and request:
+            self._draft.count_as_one(first_name, name)
         for piece in pieces:
             self._starts[as_text(piece.get("uuid"))] = number
 

@@ -55,6 +55,7 @@ class Spending(Struct, gc=False):
     calls: tuple[ToolCall, ...] = ()
     cost: Decimal | None = None  # the source's own figure, in dollars
     is_timed: bool = True
+    is_rest: bool = False  # of a request whose tokens are all counted with its first piece
 
 
 class Node(Struct, gc=False):
@@ -235,6 +236,12 @@ class Draft:
             request = digest(name) if in_copies else digest(self.id, name)
             time_ms = time_ms or self._last_time()
             self.spending[request] = Spending(request, request.hex(), usage, origin or self._origin, time_ms)
+
+    def count_as_one(self, first: object, later: object) -> None:
+        """The replies that were added under these two names came from a single request."""
+        whole, rest = self.spending.get(digest(first)), self.spending.get(digest(later))
+        if whole and rest and rest.usage:
+            whole.usage, rest.usage, rest.is_rest = add_usage(whole.usage, rest.usage), None, True
 
     @property
     def has_tokens(self) -> bool:

@@ -81,7 +81,9 @@ class Accounts:
             request: key for request, key in before.items() if request not in gone or key not in rewritten
         }
         after |= {one.request: one.key for one in own}
-        return Bill(own, draft.call_failed, set(before.values()) - set(after.values()), after, account)
+        superseded = set(before.values()) - set(after.values())
+        rests = [one.key for one in own if one.is_rest and one.request in before]
+        return Bill(own, draft.call_failed, superseded, rests, after, account)
 
     def _rewritten(self, log: int, fresh: list[Spending]) -> set[str]:
         """The keys of the facts that are the same requests as these, known earlier by other content."""
@@ -99,6 +101,7 @@ class Bill(Struct):
     spending: list[Spending]
     call_failed: dict[str, bool]
     superseded: set[str]
+    rests: list[str]  # format 1 counted each as a request of its own
     requests: dict[bytes, str]  # to the key of its fact
     account: str
 
@@ -117,6 +120,8 @@ class Bill(Struct):
     def write(self, tx: Transaction, codec: Codec, log: int) -> None:
         for key in self.superseded:
             bulk.delete_usage(tx, log, key)
+        for key in self.rests:
+            bulk.delete_usage(tx, log, key, with_calls=False)
         if self.spending or self.superseded:
             requests, calls = self._rows(log, self.spending)
             bulk.put_requests(tx, requests)
