@@ -15,7 +15,8 @@ from msgspec.structs import asdict
 from turnkeep import InvalidInput, StorageError
 from turnkeep.cli.output import one_line, print_json
 from turnkeep.cli.stores import open_store
-from turnkeep.interchange.importing import OnProgress, default_locations, find_files, import_sessions
+from turnkeep.interchange.finding import default_locations, find_files
+from turnkeep.interchange.importing import OnProgress, import_sessions
 from turnkeep.interchange.report import FileReport, ImportReport
 from turnkeep.interchange.watching import Watcher
 

@@ -12,7 +12,7 @@ from turnkeep import SearchHit, StorageError, Store
 from turnkeep.cli.output import harmless, local_time, one_line, print_json
 from turnkeep.cli.quantities import MOMENT
 from turnkeep.cli.stores import namespace, open_for_reading, open_store, session_id, target
-from turnkeep.inspection import StoreFacts
+from turnkeep.inspection import StoreFacts, key_from_environment
 
 # Fewer entries than this are read in a blink, and the store is left untouched.
 _WORTH_INDEXING = 2000
@@ -80,11 +80,12 @@ def mcp() -> None:
       turnkeep --namespace acme mcp
     """
     try:
-        from turnkeep.agent.mcp_server import build_server
+        from turnkeep.mcp_server import build_server
     except ImportError as error:
         raise click.ClickException(f"this needs `pip install 'turnkeep[mcp]'` ({error})") from error
     open_for_reading().close()  # what is wrong with the store is said now, and not to a model
-    build_server(partial(turnkeep.open, target(), namespace=namespace(), read_only=True)).run()
+    key = key_from_environment()
+    build_server(partial(turnkeep.open, target(), namespace=namespace(), read_only=True, key=key)).run()
 
 
 def _with_index(store: Store) -> Store:

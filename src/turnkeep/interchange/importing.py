@@ -1,21 +1,20 @@
-"""Runs an import: finds the files, passes over those that have not changed, and reads the rest."""
+"""Runs an import: passes over the files that have not changed, and reads the rest."""
 
 import os
-import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import apsw
 from msgspec import Struct
 
 from turnkeep.interchange import plugins
 from turnkeep.interchange.fields import MALFORMED, digest
+from turnkeep.interchange.finding import Found, PathName, default_locations, find_files, why_unreadable
 from turnkeep.interchange.importers import registered
 from turnkeep.interchange.own_files import OwnFiles
 from turnkeep.interchange.pipeline.intake import Intake
 from turnkeep.interchange.pipeline.staging import Staging
-from turnkeep.interchange.reading.database import SIDECARS, stamp_of
+from turnkeep.interchange.reading.database import stamp_of
 from turnkeep.interchange.reading.source import Memo, Source
 from turnkeep.interchange.registry import IMPORTERS, importers, is_companion
 from turnkeep.interchange.report import FileReport, ImportReport
@@ -27,21 +26,12 @@ from turnkeep.storage.database import Transaction
 from turnkeep.storage.failures import failure
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 
-PathName = str | os.PathLike[str]
 OnProgress = Callable[[int, int], None]
 
 # Raise it when an importer learns to read more: files that were read before are then read again.
 REVISION = 2
 _LEDGER = "turnkeep.imported_file"
 _UNREADABLE = (OSError, apsw.Error, Damaged, RecursionError, *MALFORMED)
-_NOT_ENTERED = frozenset({".git", "node_modules", "__pycache__"})
-
-
-class Found(NamedTuple):
-    path: str
-    size: int
-    named: bool
-    trouble: str = ""
 
 
 class _Seen(Struct, array_like=True):
@@ -83,67 +73,11 @@ def import_files(
     return run.run(), run.incomplete
 
 
-def default_locations() -> list[tuple[str, Path]]:
-    """The format and path of each place where an installed tool keeps its sessions."""
-    return [
-        (name, place)
-        for name, module in importers().items()
-        for place in module.locations()
-        if place.exists()
-    ]
-
-
-def find_files(paths: Iterable[PathName], on_folder: Callable[[str], object] = str) -> Iterator[Found]:
-    """Each file once. Links are followed when they are named, and not when a folder holds them."""
-    seen: set[str] = set()
-    for given in paths:
-        if not isinstance(given, str | os.PathLike):
-            raise InvalidInput(f"a path is text or a Path, not {given!r:.60}")
-        path = os.path.expanduser(os.fsdecode(given))
-        try:
-            status = os.stat(path)
-        except (OSError, ValueError) as error:
-            yield Found(path, 0, True, _cause(error))
-            continue
-        if stat.S_ISDIR(status.st_mode):
-            files = _walk(path, on_folder, named=True)
-        else:
-            trouble = "" if stat.S_ISREG(status.st_mode) else "it is no regular file; save it to one first"
-            files = iter([Found(path, status.st_size, True, trouble)])
-        for file in files:
-            if (absolute := os.path.abspath(file.path)) not in seen:
-                seen.add(absolute)
-                yield file
-
-
-def _walk(folder: str, on_folder: Callable[[str], object], *, named: bool) -> Iterator[Found]:
-    on_folder(folder)
-    try:
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: (entry.is_dir(follow_symlinks=False), entry.name))
-    except OSError as error:
-        yield Found(folder, 0, named, _cause(error))
-        return
-    names = {entry.name for entry in entries}
-    for entry in entries:
-        if entry.is_symlink():
-            yield Found(entry.path, 0, False, "it is a link; name it on its own to follow it")
-        elif entry.is_dir():
-            yield from () if entry.name in _NOT_ENTERED else _walk(entry.path, on_folder, named=False)
-        elif entry.is_file() and not (
-            entry.name.endswith(SIDECARS) and entry.name.rpartition("-")[0] in names
-        ):
-            try:
-                yield Found(entry.path, entry.stat().st_size, False)
-            except OSError as error:
-                yield Found(entry.path, 0, False, _cause(error))
-
-
 def _cause(error: Exception) -> str:
     if isinstance(error, apsw.Error):
         return f"the database cannot be read ({error}); try SQLite's .recover on a copy"
     if isinstance(error, OSError):
-        return f"it cannot be read: {error.strerror or error}"
+        return why_unreadable(error)
     if isinstance(error, InvalidInput | Damaged):
         return str(error)
     return f"its content has an unexpected shape ({type(error).__name__}: {error!s:.200})"

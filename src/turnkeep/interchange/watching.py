@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from turnkeep.interchange.importing import Found, default_locations, find_files, import_files
+from turnkeep.interchange.finding import Found, default_locations, find_files
+from turnkeep.interchange.importing import import_files
 from turnkeep.interchange.own_files import OwnFiles
 from turnkeep.interchange.reading.database import stamp_of
 from turnkeep.interchange.registry import importers, is_companion
@@ -91,9 +92,8 @@ class Watcher:
 def _stamp(path: str) -> object:
     try:
         status = os.stat(path)
-        if not path.endswith((".jsonl", ".json", ".txt")) and not stat.S_ISDIR(
-            status.st_mode
-        ):  # maybe a database
+        may_be_database = not path.endswith((".jsonl", ".json", ".txt")) and not stat.S_ISDIR(status.st_mode)
+        if may_be_database:
             return stamp_of(path, status)
     except (OSError, ValueError):
         return None

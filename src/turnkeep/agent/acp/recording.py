@@ -10,7 +10,6 @@ from turnkeep import Message, Reply, Session, SessionReader, Text, ToolCall, Too
 from turnkeep.agent.acp import content
 from turnkeep.agent.acp.content import Json
 from turnkeep.agent.digest import digest
-from turnkeep.interchange.fields import as_count, as_object, as_text
 
 # The updates that make up a conversation. An agent sends these again when it loads a session.
 HISTORY = (
@@ -25,6 +24,7 @@ _LINK, _CALLS, _LATEST = "acp.link", "acp.calls", "acp.latest"
 _ANNOUNCED = "acp.announced"
 _CALL_FIELDS = ("title", "name", "kind", "status", "content", "locations", "rawInput", "rawOutput")
 _BRIEFING_LENGTH = 40_000
+_MAX_TOKENS = 2**40
 
 
 @dataclass
@@ -155,8 +155,10 @@ class Recording:
     def count(self, reported: Json) -> None:
         """The usage in a prompt's result."""
         names = ("input", "output", "cachedRead", "cachedWrite", "thought", "total")
+        counts = (reported.get(f"{name}Tokens") for name in names)
         fresh, output, read, written, thought, total = (
-            as_count(reported.get(f"{name}Tokens")) for name in names
+            int(count) if isinstance(count, int | float) and 0 < count < _MAX_TOKENS else 0
+            for count in counts
         )
         # Whether input includes cached tokens, and output thoughts, depends on the agent; the total tells.
         beyond = total - fresh - output
@@ -229,10 +231,12 @@ class Recording:
 
 def _name_of(update: Json, earlier: Json | None) -> str:
     """The protocol has only kinds. Claude gives a tool's name apart, and opencode as the first title."""
-    name = as_text(as_object(as_object(update.get("_meta")).get("claudeCode")).get("toolName"))
-    title = as_text(update.get("title"))
-    is_name = not earlier and "rawInput" in update and re.fullmatch(r"[a-z_]+", title)
-    return name or (title if is_name else str(update.get("kind") or "tool"))
+    match update:
+        case {"_meta": {"claudeCode": {"toolName": str(name)}}} if name:
+            return name
+        case {"title": str(title), "rawInput": _} if not earlier and re.fullmatch(r"[a-z_]+", title):
+            return title
+    return str(update.get("kind") or "tool")
 
 
 def _content_of(fields: Json) -> list[Json]:

@@ -224,7 +224,7 @@ class Rows:
 
     def stamp(self, session: Row) -> bytes | None:
         """It changes with any row of the session. None where rows do not say when they last changed."""
-        database, facts = self._database, []
+        database, facts = self._database, list[Row]()
         for table in database.tables:
             if database.has(table, "session_id"):
                 is_dated = database.has(table, "time_updated")
