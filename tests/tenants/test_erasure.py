@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from tests.support.markers import fill
 from tests.support.stored import decoded, nowhere
 from tests.support.turns import texts, turn
 from turnkeep import File, InvalidInput, LeaseLost, Message, SessionNotFound, StorageError, Text, Usage
-from turnkeep.testing import Fault, environment, inject
+from turnkeep.testing import Fault, Stage, environment, inject
 
 ANN, BOB = "zq7ann9w4k", "xk2bob5v8m"
 SHARED = File("text/plain", b"everyone has this " * 999)
@@ -266,3 +267,38 @@ def test_the_command_previews_asks_and_reports(tmp_path):
     assert "KEY:=VALUE" in erase("--metadata", "user=42", "--yes").stderr
     assert json.loads(erase("--metadata", "user:=42", "--yes", "--json").stdout)["sessions"] == ["numbered"]
     assert "Erased 3 sessions" in erase("--everything", "--yes", "--drop-usage").stdout
+
+
+def test_settings_go_with_their_owner(store):
+    def owners():
+        return [user for user in "abc" if store.settings.all(directory=f"/of/{user}")]
+
+    for user in "abc":
+        store.settings.set("turnkeep.owner", {"app": "shop", "user": user}, directory=f"/of/{user}")
+    for ticket in (1, 2):
+        store.create(metadata={"app": "shop", "user": "a", "ticket": ticket}).close()
+    assert store.erase(metadata={"ticket": 1}).settings == 0 and owners() == ["a", "b", "c"]
+    assert store.erase(metadata={"ticket": 2}).settings == 1 and owners() == ["b", "c"]
+    assert store.erase(metadata={"user": "b"}).settings == 1 and owners() == ["c"]
+
+
+def test_adks_user_state_goes_and_a_run_cannot_write_it_back(store, target, tmp_path):
+    from google.adk.events import Event, EventActions
+
+    from tests.integrations.drivers.google_adk import runner_for
+    from turnkeep.integrations.google_adk import TurnkeepSessionService
+
+    service = TurnkeepSessionService(store)
+    runner = runner_for(Stage(tmp_path, "s", None, []), service, [])
+
+    async def main():
+        await service.create_session(app_name="shop", user_id=BOB, state={"user:name": BOB, "app:open": 1})
+        session = await service.create_session(app_name="shop", user_id=ANN, state={"user:name": ANN})
+        with pytest.raises((LeaseLost, SessionNotFound)):
+            async with service.run(runner, user_id=ANN, session_id=session.id, new_message="Hello"):
+                store.erase(metadata={"user_id": ANN})
+                change = EventActions(state_delta={"user:name": ANN})
+                await service.append_event(session, Event(author="user", actions=change))
+        return [one.state for one in (await service.list_sessions(app_name="shop")).sessions]
+
+    assert asyncio.run(main()) == [{"user:name": BOB, "app:open": 1}] and nowhere(ANN, store, target)

@@ -11,6 +11,8 @@ from turnkeep.storage.database import Transaction
 from turnkeep.storage.records import NAMESPACE_ITSELF, Records
 
 SETTING = "setting:"
+# The setting that says whose a directory's settings are, by the metadata of that person's sessions.
+OWNER = "turnkeep.owner"
 T = TypeVar("T")
 Scalar = TypeVar("Scalar", bool, int, float, str)
 

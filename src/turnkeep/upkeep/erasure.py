@@ -13,8 +13,9 @@ from turnkeep.model.messages import Message
 from turnkeep.model.reports import Erasure
 from turnkeep.state import details
 from turnkeep.state.prompt_history import PROMPT
-from turnkeep.state.settings import SETTING
+from turnkeep.state.settings import OWNER, SETTING
 from turnkeep.storage import catalog
+from turnkeep.storage import details as stored_details
 from turnkeep.storage.codec import Codec, Damaged, from_column
 from turnkeep.storage.database import Transaction, batched
 from turnkeep.storage.encryption.keys import NoKey
@@ -22,7 +23,7 @@ from turnkeep.storage.failures import failure
 from turnkeep.storage.log import rewriting
 from turnkeep.storage.log.reading import Log
 from turnkeep.storage.maintenance import erasing
-from turnkeep.storage.records import NAMESPACE_ITSELF, Records, StoredRecord
+from turnkeep.storage.records import NAMESPACE_ITSELF, Records, StoredRecord, stored_key
 
 _SESSIONS_A_TRANSACTION = 50
 
@@ -63,6 +64,7 @@ class _Erasure:
         self._metadata, self._keep_usage = metadata, keep_usage
         self._sessions: dict[int, tuple[str, int]] = {}  # each one's id, and its count of usage facts
         self._records: set[tuple[str, str]] = set()
+        self._owned: set[str] = set()  # kept, since a live writer may add settings until its session goes
         self._keeps_key = not self._namespace  # that one names nobody, and tells a wrong key at `open`
         try:
             self._codec.unlock(self._db)
@@ -126,10 +128,10 @@ class _Erasure:
         if self._metadata is None:
             yield from own
             return
-        if not logs:
-            return
+        own = list(own)
         ids = {from_column(id) for id, _ in erasing.described(self._db, logs).values()}
-        directories = erasing.directories_only_of(self._db, self._codec, logs)
+        self._owned.update(self._owned_directories(own, self._metadata, logs))
+        directories = erasing.directories_only_of(self._db, self._codec, logs) | self._owned
         prompts: dict[str, list[StoredRecord]] = {}
         for record in own:
             with suppress(Damaged):  # then nothing says whose it is
@@ -144,6 +146,22 @@ class _Erasure:
                     yield record  # such as the note of an imported file
         for text in self._prompts(logs) if prompts else ():
             yield from prompts.pop(text.strip(), ()) if text.strip() else ()
+
+    def _owned_directories(
+        self, records: list[StoredRecord], asked: Mapping[str, Any], logs: list[int]
+    ) -> Iterator[str]:
+        """Those whose owner is the person asked for, or has no sessions but these."""
+        labels = [fields["metadata"] for fields in stored_details.read(self._db, self._codec, logs).values()]
+        key, going = stored_key(self._codec, SETTING, OWNER), set(logs)
+        for record in (one for one in records if one.key == key and one.kind.startswith(SETTING)):
+            with suppress(Damaged):
+                owner, (kind, _) = record.value(self._codec, dict), record.address(self._codec)
+                if asked.items() <= owner.items() or (
+                    owner
+                    and any(owner.items() <= label.items() for label in labels)
+                    and going.issuperset(erasing.matching(self._db, self._codec, owner))
+                ):
+                    yield kind.removeprefix(SETTING)
 
     def _prompts(self, logs: list[int]) -> Iterator[str]:
         """What the user said in these sessions, on any branch, or has queued."""

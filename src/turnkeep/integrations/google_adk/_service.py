@@ -235,6 +235,8 @@ class TurnkeepSessionService(BaseSessionService):
             raise StaleSessionError(
                 f"Session {session.id} is stale: it has changed since it was read. Get it again."
             )
+        if run and any(event.actions.state_delta for event in events):
+            self._store.control(stored.log.id)  # raises after an erasure: no lease fences the shared state
         for event in events:
             SharedState(self._store, session.app_name, session.user_id).change(event.actions.state_delta)
         stored.append([(event, _events.neutral(event)) for event in events])
