@@ -92,7 +92,8 @@ if TYPE_CHECKING:
     from turnkeep.state.prompt_history import PastPrompt as PastPrompt
     from turnkeep.state.todos import Todo as Todo
     from turnkeep.sessions.workflows import WorkflowRun as WorkflowRun
-    from turnkeep.sessions.store import Store as Store, open as open
+    from turnkeep.sessions.opening import open as open
+    from turnkeep.sessions.store import Store as Store
     from turnkeep.storage.migrate import Progress as Progress
     # isort: on
 
@@ -174,7 +175,8 @@ _NAMES_BY_MODULE = {
     "state.prompt_history": ["PastPrompt"],
     "state.todos": ["Todo"],
     "sessions.workflows": ["WorkflowRun"],
-    "sessions.store": ["Store", "open"],
+    "sessions.opening": ["open"],
+    "sessions.store": ["Store"],
     "storage.migrate": ["Progress"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -18,10 +18,10 @@ def rows_of(store, *tables):
 
 
 def give_key_by_default(patch):
-    from turnkeep.sessions import store
+    from turnkeep.sessions import opening
     from turnkeep.storage.encryption.opening import open_codec
 
-    patch(store, "open_codec", lambda db, key, *more: open_codec(db, key or KEY, *more))
+    patch(opening, "open_codec", lambda db, key, *more: open_codec(db, key or KEY, *more))
 
 
 def encrypt_everything(monkeypatch):

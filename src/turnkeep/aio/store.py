@@ -14,6 +14,7 @@ from turnkeep.aio.workflows import Workflows
 from turnkeep.following.events import FollowEvent
 from turnkeep.sessions import session, store
 from turnkeep.sessions.hooks import Hook, checked_hook
+from turnkeep.sessions.opening import open as open_store
 from turnkeep.state.usage import UsageReport
 
 P = ParamSpec("P")
@@ -140,4 +141,4 @@ def _opening_store(function: Callable[P, store.Store]) -> Callable[P, Opening[St
     return twin
 
 
-open = _opening_store(store.open)
+open = _opening_store(open_store)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime
 from types import TracebackType
@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from turnkeep.engine.access import ControlView
 from turnkeep.engine.content import Content
-from turnkeep.engine.recent import DEFAULT_BYTES, Recent
-from turnkeep.engine.view import Scope, telemetry_of, trace_commit
+from turnkeep.engine.view import Scope
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.info import SessionInfo
 from turnkeep.model.limits import checked_id
-from turnkeep.model.prices import OwnPrices
 from turnkeep.model.reports import Checkup, Erasure, Pruning, Redaction, SearchHit
 from turnkeep.model.turn import WaitingCall
 from turnkeep.sessions import lending
@@ -26,19 +24,13 @@ from turnkeep.sessions.log import SessionLog
 from turnkeep.sessions.reader import SessionReader
 from turnkeep.sessions.session import Session
 from turnkeep.state import checks, details, relinking
-from turnkeep.state.checks import Directory as Directory
-from turnkeep.state.checks import normal_directory as normal_directory
+from turnkeep.state.checks import Directory, normal_directory
 from turnkeep.state.entries import checked_key, kind_of
-from turnkeep.storage import catalog, database, record_lookup, statuses
+from turnkeep.storage import catalog, record_lookup, statuses
 from turnkeep.storage.catalog import NewSession
 from turnkeep.storage.codec import from_column
-from turnkeep.storage.database import Durability
-from turnkeep.storage.encryption import keys
 from turnkeep.storage.encryption.keys import Key
-from turnkeep.storage.encryption.opening import open_codec
-from turnkeep.storage.migrate import Progress
-from turnkeep.storage.target import Target, open_database, prices_of
-from turnkeep.upkeep.rules import PruneRules, check_rules
+from turnkeep.upkeep.rules import PruneRules
 
 if TYPE_CHECKING:
     from turnkeep.following.events import FollowEvent
@@ -52,82 +44,6 @@ if TYPE_CHECKING:
 
 SearchRole = Literal["user", "assistant", "tool", "system", "title"]
 OnUnknown = Literal["tell", "raise"]
-
-POSTGRES_DELTA_WINDOW = 0.05
-
-
-def open(
-    target: Target = None,
-    *,
-    namespace: str = "",
-    durability: Durability = "full",
-    read_only: bool = False,
-    timeout: float = 5,
-    progress: Callable[[Progress], None] | None = None,
-    lease_seconds: float = 15,
-    delta_window: float | None = None,
-    keep_reasoning: bool = True,
-    redact: Sequence[str] = (),
-    redact_secrets: bool = False,
-    retention: PruneRules | None = None,
-    cache_bytes: int = DEFAULT_BYTES,
-    key: Key | None = None,
-    prices: OwnPrices | None = None,
-    telemetry: bool | Literal["content"] = False,
-) -> "Store":
-    """Open a store: a path, ":memory:" or a postgresql:// URL. It is created or migrated as needed.
-
-    The default target is TURNKEEP_DB, then `db` in the user's config.toml, then the user's data directory.
-    `durability="process"` skips fsync. `timeout` bounds waits for a lock. On PostgreSQL, a silent worker
-    loses its sessions after `lease_seconds`. Stream deltas are saved at most `delta_window` seconds late
-    (default: 0 on SQLite, 0.05 on PostgreSQL). `keep_reasoning=False` keeps reasoning out of the store.
-    The texts in `redact`, and with `redact_secrets` well-known kinds of secret, are replaced on write.
-    `retention` holds rules for `prune`, which are applied on opening, at most once a day.
-    Recently closed sessions stay in memory for their next resume, within about `cache_bytes`; 0 keeps none.
-    `key` encrypts the store: 32 bytes, or a function from a namespace to them.
-    `prices` gives dollars for a million tokens, by model, ahead of the listed ones (default: config.toml's).
-    `telemetry` reports spans and metrics to OpenTelemetry; "content" puts the messages in the spans.
-    """
-    if durability not in ("full", "process"):
-        raise InvalidInput(f"durability is 'full' or 'process', not {durability!r:.40}")
-    if not _seconds(lease_seconds, "lease_seconds"):
-        raise InvalidInput("lease_seconds must be above 0")
-    _seconds(delta_window or 0, "delta_window")
-    if type(cache_bytes) is not int or cache_bytes < 0:
-        raise InvalidInput(f"cache_bytes is a number of bytes, 0 or more, not {cache_bytes!r:.40}")
-    namespace = catalog.stored_namespace(namespace)
-    if retention is not None:
-        check_rules(retention)
-    key = None if key is None else keys.checked(key)
-    pricing, tracing = prices_of(prices), telemetry_of(telemetry)
-    filter = None
-    if redact or redact_secrets:
-        from turnkeep.engine.write_filter import write_filter
-
-        filter = write_filter(redact, redact_secrets)
-    settings = database.Settings(durability, read_only, _seconds(timeout, "timeout"), lease_seconds)
-    db = open_database(target, settings, progress)
-    if delta_window is None:
-        delta_window = POSTGRES_DELTA_WINDOW if db.is_server else 0
-    try:
-        scope = Scope(
-            db,
-            open_codec(db, key, namespace, filter),
-            delta_window,
-            keep_reasoning,
-            recent=Recent(db, cache_bytes),
-            prices=pricing,
-            telemetry=tracing,
-            observers=[trace_commit] if tracing else (),
-        )
-        if retention and not read_only:
-            from turnkeep.upkeep.pruning import apply_retention
-
-            apply_retention(scope.for_task(), retention)
-    except BaseException:
-        db.close()
-        raise
-    return Store(scope, OpenSessions(), owns_database=True)
 
 
 class Store:
@@ -225,7 +141,7 @@ class Store:
                 f"{min(new)} is for a session that is created; pass create=True, or use update()"
             )
         strict = on_unknown == "raise"
-        wait = wait if wait == math.inf else _seconds(wait, "wait")
+        wait = wait if wait == math.inf else checks.timeout(wait, "wait")
         if borrowed := lending.borrow(self._scope, id):
             return borrowed
         otherwise = (lambda: self._create(id, strict, **new)) if create else None
@@ -286,7 +202,7 @@ class Store:
     def _follower(self, id: str, after: str | None, timeout: float | None) -> "Follower":
         from turnkeep.following.follower import Follower
 
-        _seconds(timeout or 0, "timeout")
+        checks.timeout(timeout or 0, "timeout")
         return Follower(self._leasing.view(id), after)
 
     def waiting_calls(self) -> list[WaitingCall]:
@@ -547,9 +463,3 @@ class Store:
     def __repr__(self) -> str:
         namespace = f" namespace={self._scope.namespace!r}" if self._scope.namespace else ""
         return f"<turnkeep.Store {self._db.label}{namespace}>"
-
-
-def _seconds(value: float, name: str) -> float:
-    if not isinstance(value, int | float) or not 0 <= value <= 10**6:
-        raise InvalidInput(f"{name} must be a number of seconds from 0 to a million, not {value!r:.40}")
-    return value

@@ -69,6 +69,12 @@ def seconds(value: object, what: str) -> float:
     return value
 
 
+def timeout(value: float, name: str) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= 10**6:
+        raise InvalidInput(f"{name} must be a number of seconds from 0 to a million, not {value!r:.40}")
+    return value
+
+
 def storable(value: object) -> Any:
     """A private copy in plain values. Dataclasses, structs, Pydantic models and times are taken apart."""
     try:
