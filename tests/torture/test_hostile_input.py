@@ -60,3 +60,66 @@ def test_input_past_each_limit_is_refused_within_a_gibibyte_of_memory(tmp_path):
     done = run_python(PAST_A_LIMIT, cwd=tmp_path)
     assert (done.returncode, done.stdout.count("refused")) == (0, 5), done.stdout + done.stderr
     figure("; ".join(done.stdout.splitlines()))
+
+
+PAST_A_LIMIT_OF_SERVING = """
+    import asyncio, resource, time, turnkeep.aio
+    from turnkeep.integrations.asgi import chat_app
+
+    async def for_ever(session):
+        await asyncio.Event().wait()
+
+    async def anyone(request, id):
+        return ""
+
+    async def endless_body(worker):
+        async def receive():
+            return {"type": "http.request", "body": b" " * 2**16, "more_body": True}
+
+        async def send(message):
+            statuses.append(message.get("status"))
+
+        statuses, headers = [], [(b"content-type", b"application/json")]
+        request = {"type": "http", "method": "POST", "path": "/chat", "headers": headers, "query_string": b""}
+        await chat_app(worker, anyone)(request, receive, send)
+        if 413 in statuses:
+            raise turnkeep.LimitExceeded("answered")
+
+    async def flood(worker):
+        for _ in range(100):
+            await worker.submit("flooded", "again")
+
+    async def long_reply(session, text):
+        async with session.reply() as reply:
+            await reply.write(text)
+
+    async def main():
+        huge = "x" * (300 * 2**20)
+        async with turnkeep.aio.open("agent.db") as store, turnkeep.aio.Worker(store, for_ever) as worker:
+            session, control = await store.create("s"), await store.control("s")
+            attempts = {
+                "request body": lambda: endless_body(worker),
+                "queued inputs": lambda: flood(worker),
+                "submitted prompt": lambda: worker.submit("new", huge),
+                "streamed reply": lambda: long_reply(session, huge),
+                "search query": lambda: store.search(huge),
+                "who stopped": lambda: control.stop(by=huge),
+                "key to erase by": lambda: store.erase(metadata={huge: 1}),
+            }
+            for name, attempt in attempts.items():
+                began = time.perf_counter()
+                try:
+                    await attempt()
+                except turnkeep.LimitExceeded:
+                    print(f"{name}: refused in {time.perf_counter() - began:.3f} s")
+            assert await session.transcript() == []
+
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))  # threads reserve far more than they use
+    asyncio.run(main())
+"""
+
+
+def test_input_past_each_limit_of_serving_is_refused_within_a_gibibyte_of_memory(tmp_path):
+    done = run_python(PAST_A_LIMIT_OF_SERVING, cwd=tmp_path)
+    assert (done.returncode, done.stdout.count("refused")) == (0, 7), done.stdout + done.stderr
+    figure("; ".join(done.stdout.splitlines()))
