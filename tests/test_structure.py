@@ -1,6 +1,7 @@
 """What the import-linter contracts cannot say."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -35,3 +36,8 @@ def test_a_front_end_reaches_no_private_name(folder):
         and ast.unparse(node.value) not in ("self", "cls")
     ]
     assert reached == []
+
+
+def test_no_folder_has_more_than_25_modules_side_by_side():
+    modules = Counter(path.parent for path in Path(turnkeep.__file__).parent.rglob("*.py"))
+    assert {str(folder): count for folder, count in modules.items() if count > 25} == {}

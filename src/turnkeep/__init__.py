@@ -81,7 +81,7 @@ if TYPE_CHECKING:
     from turnkeep.sessions.log import SessionLog as SessionLog
     from turnkeep.sessions.reader import SessionReader as SessionReader
     from turnkeep.sessions.recovery import Recovery as Recovery
-    from turnkeep.engine.reply import Reply as Reply
+    from turnkeep.engine.replies.reply import Reply as Reply
     from turnkeep.sessions.session import Session as Session
     from turnkeep.state.shared_context import SharedContext as SharedContext
     from turnkeep.sessions.control import Control as Control
@@ -164,7 +164,7 @@ _NAMES_BY_MODULE = {
     "sessions.log": ["SessionLog"],
     "sessions.reader": ["SessionReader"],
     "sessions.recovery": ["Recovery"],
-    "engine.reply": ["Reply"],
+    "engine.replies.reply": ["Reply"],
     "sessions.session": ["Session"],
     "state.shared_context": ["SharedContext"],
     "sessions.control": ["Control"],

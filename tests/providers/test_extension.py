@@ -157,20 +157,20 @@ class Life:
         self.calls += [call for message in self.session.append(messages) for call in message.tool_calls]
 
     def start_tool(self):
-        for call in self.calls[-1:]:
-            self.session.start_tool(call)
+        for one in self.calls[-1:]:
+            self.session.start_tool(one)
 
     def finish_tools(self):
-        for call in self.session.open_calls:
-            self.session.finish_tool(call, "output")
+        for one in self.session.open_calls:
+            self.session.finish_tool(one, "output")
 
     def finish_with_images(self):
-        for call in self.session.open_calls:
-            self.session.finish_tool(call, [File("image/png", image())])
+        for one in self.session.open_calls:
+            self.session.finish_tool(one, [File("image/png", image())])
 
     def late_result(self):
-        for call in self.random.sample(self.calls, min(2, len(self.calls))):
-            self.session.finish_tool(call, "output")
+        for one in self.random.sample(self.calls, min(2, len(self.calls))):
+            self.session.finish_tool(one, "output")
 
     def rewind(self):
         self.session.rewind(self.some_message().id)
@@ -293,8 +293,8 @@ def test_over_a_whole_session_each_message_is_repaired_and_rendered_once(session
     for number in range(5):
         turn(session, f"Prompt {number}.")
         session.add_user("Look it up.")
-        for call in ask_for_tools(session, "read", "grep"):
-            session.finish_tool(call, "found")
+        for one in ask_for_tools(session, "read", "grep"):
+            session.finish_tool(one, "found")
         with session.reply(session.history("anthropic")) as reply:
             reply.write("Done.")
     session.add_user("Thanks.")

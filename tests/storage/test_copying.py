@@ -61,7 +61,7 @@ def fill(store):
         turn(session, "needle")
     with store.create(ODD) as session:
         for number in range(70):
-            session._writer._loose_bytes = 0  # keeps the rows from being packed
+            session._writer.loose_bytes = 0  # keeps the rows from being packed
             session.add_user(f"loose {number}")
     store.settings.set("theme", "dark")
     store.prompts.add("remembered")

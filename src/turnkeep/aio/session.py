@@ -12,9 +12,10 @@ from turnkeep.aio import state
 from turnkeep.aio.bridge import WAIT_STEP, Deferred, Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
 from turnkeep.aio.log import SessionLog
-from turnkeep.engine import calls, content, reply
+from turnkeep.engine import calls, content
 from turnkeep.engine.calls import key_of
 from turnkeep.engine.compaction import Compaction
+from turnkeep.engine.replies import reply
 from turnkeep.model.errors import Stopped
 from turnkeep.model.messages import Message, ToolCall, ToolResult, Usage
 from turnkeep.model.turn import Ending, TurnStatus, shown_status
@@ -254,7 +255,7 @@ class Session(_Reading[session.Session]):
         if isinstance(claimed, ToolResult):
             return claimed
         try:
-            with self.sync._writer.inside_tool(key):
+            with self.sync._writer.underway.inside_tool(key):
                 output, is_error = await _called(fn, claimed.arguments), False
         except Exception as error:
             output, is_error = content.described(error), True

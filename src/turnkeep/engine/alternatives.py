@@ -4,9 +4,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from turnkeep.engine.branching import rewind_to_undo
-from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.view import View
 from turnkeep.engine.writer import Writer
+from turnkeep.engine.writing.overtaking import again_if_overtaken
 from turnkeep.model.entries import Entry, Jump, Note, Sent, now_ms, number_of
 from turnkeep.model.errors import InvalidInput
 from turnkeep.model.messages import Message

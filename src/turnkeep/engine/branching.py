@@ -1,8 +1,8 @@
 """Rewind, redo, switch and pop. Each adds one jump to the log, and copies and deletes nothing."""
 
-from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.view import View
 from turnkeep.engine.writer import Step, Writer
+from turnkeep.engine.writing.overtaking import again_if_overtaken
 from turnkeep.history.branches import shortened
 from turnkeep.model.entries import (
     CHECKPOINT,

@@ -1,8 +1,8 @@
 """Compaction, clearing and eviction change what the model sees, and leave the transcript whole."""
 
-from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.view import noted
 from turnkeep.engine.writer import Writer
+from turnkeep.engine.writing.overtaking import again_if_overtaken
 from turnkeep.history.conversation import COMPACTION_BEGUN, Conversation
 from turnkeep.model.entries import Boundary, Eviction, Note, now_ms, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState

@@ -5,11 +5,11 @@ from typing import cast
 
 from turnkeep.engine import content
 from turnkeep.engine.calls import Located, locate
-from turnkeep.engine.fence import Bystander
 from turnkeep.engine.journal import is_stored_as
 from turnkeep.engine.turns import check_not_deleted, checked_name
 from turnkeep.engine.view import View
 from turnkeep.engine.writer import Writer
+from turnkeep.engine.writing.fence import Bystander
 from turnkeep.model.entries import CallUpdate, Entry, now_ms
 from turnkeep.model.errors import InvalidState
 from turnkeep.model.messages import Decision, Message, ToolCall, ToolResult, Verdict

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from turnkeep.engine import metering, turns
 from turnkeep.engine.branching import taking_off
-from turnkeep.engine.heard import HeardReply
+from turnkeep.engine.replies.heard import HeardReply
 from turnkeep.engine.writer import Step, Writer, steps
+from turnkeep.engine.writing.preparing import stamp
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, message_id, now_ms, number_of
 from turnkeep.model.errors import InvalidInput, NotFound
 from turnkeep.model.limits import checked_id
@@ -64,7 +65,7 @@ def commit(
     if heard and reply:
         reply.time_ms = heard.began_ms
     entries = _placed(writer, messages, given)
-    writer.stamp(entries)
+    stamp(writer, entries, writer.nonce)
     changes = changes_for(messages)
     updated = _named_calls(writer, messages, given.calls)
     entries += [CallUpdate(call.key, given.calls[call.id], now_ms()) for call in updated]
@@ -94,10 +95,13 @@ def commit(
     else:
         stored = writer.commit("append", entries, also)
     for result in results:
-        writer.call_ended(result.call_key)
+        writer.underway.call_ended(result.call_key)
         writer.meter.forget_tool(result.call_key)
     for call in updated:
-        (writer.call_began if given.calls[call.id] == "running" else writer.call_ended)(call.key)
+        if given.calls[call.id] == "running":
+            writer.underway.call_began(call.key)
+        else:
+            writer.underway.call_ended(call.key)
     return [entry for entry in stored if isinstance(entry, Message)]
 
 
@@ -169,11 +173,11 @@ def _requests(writer: Writer, messages: list[Message], given: Sequence[UsageFact
 
 def _tools(writer: Writer, results: list[ToolResult], lost: list[ToolCall]) -> list[Step]:
     """Only a call that this writer saw start is known to have run."""
-    if not writer.running:
+    if not writer.underway.calls:
         return []
     calls, meter = writer.conversation().calls, writer.meter
-    ran = [one for one in results if one.call_key in writer.running and one.call_key in calls]
-    lost = [call for call in lost if call.key in writer.running]
+    ran = [one for one in results if one.call_key in writer.underway.calls and one.call_key in calls]
+    lost = [call for call in lost if call.key in writer.underway.calls]
     return [
         *(meter.tools_end(writer, [calls[r.call_key]], "failed" if r.is_error else "completed") for r in ran),
         *([meter.tools_end(writer, lost, "interrupted")] if lost else []),

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 from turnkeep.engine import branching, content
 from turnkeep.engine.calls import Located, locate
-from turnkeep.engine.overtaking import again_if_overtaken
 from turnkeep.engine.writer import Step, Writer
+from turnkeep.engine.writing.overtaking import again_if_overtaken
 from turnkeep.model.entries import CallUpdate, Entry, now_ms
 from turnkeep.model.errors import InvalidInput, InvalidState, OutcomeUnknown, TurnkeepError
 from turnkeep.model.messages import CallStatus, Decision, Message, ToolCall, ToolResult
@@ -39,7 +39,7 @@ class Journal:
                 return claimed
             assert claimed is not None
             try:
-                with self._writer.inside_tool(key):
+                with self._writer.underway.inside_tool(key):
                     output = fn(**claimed.arguments)
             except Exception as error:
                 return self.complete(key, content.described(error), True)
@@ -100,7 +100,7 @@ class Journal:
                     self._update(key, "unknown", measured)
 
     def _let_go(self, key: str) -> None:
-        self._writer.call_ended(key)
+        self._writer.underway.call_ended(key)
         if self._changed:
             self._changed.notify_all()
         self._claimed.pop(key, None)  # last, so that `run` does it all again after a Ctrl-C
@@ -121,11 +121,11 @@ class Journal:
         self._require(found, "run", "pending", "waiting", "unknown")
         self._update(call.key, "running")
         try:
-            self._writer.call_began(call.key)
+            self._writer.underway.call_began(call.key)
             if trace := self._writer.trace:
                 trace.tool_began(call.key, call)
         except BaseException:
-            self._writer.call_ended(call.key)
+            self._writer.underway.call_ended(call.key)
             raise
 
     @again_if_overtaken
@@ -136,7 +136,7 @@ class Journal:
             if found.result is None:
                 stored = self._store(found, result, ran)
                 self._unsaved.pop(key, None)
-                self._writer.call_ended(key)
+                self._writer.underway.call_ended(key)
                 return stored
             if not is_stored_as(self._writer, result, found.result):
                 raise InvalidState(

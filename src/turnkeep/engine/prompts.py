@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from turnkeep.engine.overtaking import unstamp
 from turnkeep.engine.writer import Step, Writer
+from turnkeep.engine.writing.preparing import stamp, unstamp
 from turnkeep.model.limits import checked_id
 from turnkeep.model.messages import Message, ToolResult
 from turnkeep.storage.codec import Damaged
@@ -46,7 +46,7 @@ def add(writer: Writer, messages: Sequence[Message], also: Step | None = None) -
 def _commit(writer: Writer, messages: list[Message], also: Step | None) -> list[Message]:
     writer.check_idle()
     if writer.raise_on_unknown and any(map(writer.conversation().moves_on, messages)):
-        stamped = writer.stamp(messages)
+        stamped = stamp(writer, messages, writer.nonce)
         parts = (part for message in messages for part in message.parts)
         writer.check_may_move_on([part.call_key for part in parts if isinstance(part, ToolResult)])
         unstamp(stamped)

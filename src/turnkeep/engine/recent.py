@@ -3,15 +3,13 @@
 import os
 import threading
 from contextlib import suppress
-from typing import Any
 
 from msgspec import Struct
 
-from turnkeep.history.conversation import Conversation
+from turnkeep.engine.loaded import Loaded
 from turnkeep.model.entries import Entry
 from turnkeep.model.errors import StorageError
 from turnkeep.model.messages import Message
-from turnkeep.providers import SentRequest
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec
 from turnkeep.storage.database import Conflict, Database
@@ -23,21 +21,29 @@ DEFAULT_BYTES = 64 * 2**20
 _SESSION_BYTES, _MESSAGE_BYTES, _COPIES = 8000, 1500, 2
 
 
-class Closed(Struct, kw_only=True):
+class Closed(Struct):
     """What a writer had loaded when it gave up its lease."""
 
     codec: Codec
     state: State
-    conversation: Conversation
-    last_entry: Entry
-    stored_bytes: int  # what the conversation's entries take, uncompressed
-    notes: dict[str, Any]
-    last_sent: SentRequest | None
+    loaded: Loaded
     loose_bytes: int  # of the rows that are yet to be packed
 
     @property
     def size(self) -> int:
-        return _SESSION_BYTES + _MESSAGE_BYTES * len(self.conversation.messages) + _COPIES * self.stored_bytes
+        messages = self.loaded.conversation.messages if self.loaded.conversation else ()
+        return _SESSION_BYTES + _MESSAGE_BYTES * len(messages) + _COPIES * self.loaded.stored_bytes
+
+    def caught_up(self, log: Log, now: State) -> Loaded | None:
+        """With what has been added since, if the database bears it out."""
+        before = log.bytes_read
+        if (news := self.news(log, now)) is None:
+            return None
+        loaded = self.loaded
+        if news:
+            loaded.take_in(self.state.head + 1, news, log.bytes_read - before, now.revision)
+            loaded.last_sent, loaded.notes = None, {}  # a large note is read as a blank, with no name
+        return loaded
 
     def news(self, log: Log, now: State) -> list[Entry] | None:
         """The entries added since. None unless the database still holds all that is remembered.
@@ -52,7 +58,7 @@ class Closed(Struct, kw_only=True):
         if (now.closed_by, now.head) == (then.token, then.head):
             return []
         [(_, [found, *news])] = log.read([(then.head, now.head)])
-        last = self.last_entry
+        last = self.loaded.last_entry
         if isinstance(last, Message) and isinstance(found, Message):  # a call's status changes in memory
             is_same = (found.id, found.time_ms) == (last.id, last.time_ms)
         else:

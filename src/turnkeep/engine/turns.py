@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from turnkeep.engine.fence import Bystander
 from turnkeep.engine.view import STOP_REQUEST, View, noted
 from turnkeep.engine.writer import Writer
+from turnkeep.engine.writing.fence import Bystander
 from turnkeep.model.entries import Note, now_ms
 from turnkeep.model.errors import InvalidInput, SessionNotFound
 from turnkeep.model.limits import checked_id

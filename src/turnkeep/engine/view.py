@@ -10,6 +10,7 @@ import msgspec
 
 from turnkeep import providers
 from turnkeep.engine.interrupts import unlock_after_fork
+from turnkeep.engine.loaded import Loaded
 from turnkeep.engine.recent import Recent
 from turnkeep.history.branches import Tree
 from turnkeep.history.context import Context
@@ -100,14 +101,12 @@ class View:
         look = partial(_new_epoch, weakref.ref(self), scope.db, id, state)
         self.db = identity.for_log(scope.db, state.log, state.uid, state.epoch, look)
         self.codec = scope.codec.of(scope.namespace)  # its own, since a redaction adds to a writer's filter
-        self.trace = scope.telemetry and scope.telemetry.of(id, scope.namespace)
+        self.trace = scope.telemetry.of(id, scope.namespace) if scope.telemetry else None
         self.lock = threading.RLock()
         self.log = self.log_in(self.db)
         self.damage: list[Damage] = []
-        self._conversation: Conversation | None = None
-        self._notes: dict[str, Any] = {}
-        self._last_entry: Entry | None = None  # of the loaded conversation
-        self._stored_bytes = 0
+        self._loaded = Loaded()
+        self._note_places: dict[str, tuple[int, note_places.Place]] = {}  # each with the revision it is of
         unlock_after_fork(self)
 
     def log_in(self, source: Source) -> Log:
@@ -134,7 +133,7 @@ class View:
 
     @property
     def is_loaded(self) -> bool:
-        return self._conversation is not None
+        return self._loaded.conversation is not None
 
     def sync(self) -> None:
         """Make sure the view is current. Only a writer can know that without asking."""
@@ -154,35 +153,34 @@ class View:
 
     def adopt(self, state: State) -> None:
         # Nothing counts as loaded meanwhile, in case a read fails or a Ctrl-C lands.
-        old, conversation, self._conversation = self.state, self._conversation, None
+        old, conversation, self._loaded.conversation = self.state, self._loaded.conversation, None
         same_branch = (old.last_jump, old.context_start) == (state.last_jump, state.context_start)
         same_past = (old.revision, old.epoch) == (state.revision, state.epoch) and state.head >= old.head
         if not (same_branch and same_past):
             self.forget()
             conversation = None
         elif state.head > old.head:
-            self._notes.clear()
+            self._loaded.notes.clear()
         self.state = state
         if conversation and state.head > old.head:
             conversation = self.fold(self._read([(old.head + 1, state.head)]), conversation)
-        self._conversation = conversation
+        self._loaded.conversation = conversation
 
     def forget(self) -> None:
         """Drop what is loaded; the next use reads it again."""
-        self._conversation = None
-        self._notes.clear()
+        self._loaded.forget()
 
     def conversation(self) -> Conversation:
-        if self._conversation is None:
-            self._conversation = self.load(self.state)
-        self.mark_abandoned(self._conversation)
-        return self._conversation
+        if self._loaded.conversation is None:
+            self._loaded.conversation = self.load(self.state)
+        self.mark_abandoned(self._loaded.conversation)
+        return self._loaded.conversation
 
     def load(self, state: State) -> Conversation:
         self.log.damage = []
         spans = self.branch(state.context_start, state)
         if state is self.state:
-            self._stored_bytes = 0
+            self._loaded.stored_bytes = 0
         conversation = self.fold(self._read(spans) if state is self.state else self.log.read(spans))
         conversation.acts += [(damage.last, "damage") for damage in self.log.damage]
         self.report(self.log.damage)
@@ -192,8 +190,8 @@ class View:
         """Entries that end at the head, and that are to stay in memory."""
         before = self.log.bytes_read
         runs = self.log.read(spans)
-        self._stored_bytes += self.log.bytes_read - before
-        self._last_entry = runs[-1].entries[-1] if runs else None
+        self._loaded.stored_bytes += self.log.bytes_read - before
+        self._loaded.last_entry = runs[-1].entries[-1] if runs else None
         return runs
 
     def report(self, found: list[Damage]) -> None:
@@ -242,7 +240,7 @@ class View:
                 )
 
     def last_round(self) -> Conversation:
-        return self._conversation or statuses.last_round(self.db, self.codec, self.state)
+        return self._loaded.conversation or statuses.last_round(self.db, self.codec, self.state)
 
     def ending(self) -> Ending | None:
         if self.state.stopping:
@@ -308,27 +306,23 @@ class View:
         """The latest value noted under `name` on the active branch."""
         with self.lock:
             self.sync()
-            if name not in self._notes:
-                self._notes[name] = self._latest_note(name)
-            value = self._notes[name]
+            if name not in self._loaded.notes:
+                self._loaded.notes[name] = self._latest_note(name)
+            value = self._loaded.notes[name]
         return None if value is None else typed(value, type)
 
     def _latest_note(self, name: str) -> Any:
         value, place = note_places.find(self.log, self.state, name)
         if place:
-            places = self.records(note_places.NOTE_PLACES, note_places.Place)
-            revision = self.state.revision  # a redaction after this makes the value unfit to keep
-            self.keep_for_later(
-                name, lambda tx: places.put(tx, name, place) if self._stands_at(tx, revision) else None
-            )
+            self._note_places[name] = self.state.revision, place
         return value
 
-    def _stands_at(self, source: Source, revision: int) -> bool:
-        state = catalog.state_of(source, self.state.log)
-        return state is not None and state.revision == revision
-
-    def keep_for_later(self, name: str, save: Callable[[Transaction], None]) -> None:
-        """Offer a write that only saves later readers time. A writer makes it as it closes."""
+    def keep_note_places(self, tx: Transaction) -> None:
+        """Spare later readers the walks that this view has made, unless a redaction has come since."""
+        if self._note_places and (state := catalog.state_of(tx, self.state.log)):
+            for name, (revision, place) in self._note_places.items():
+                if revision == state.revision:
+                    note_places.keep(tx, self.log, name, place)
 
     def notes(self, name: str, spans: list[Span]) -> Iterator[tuple[int, Note]]:
         """The notes of that name within `spans`, with their numbers, newest first."""

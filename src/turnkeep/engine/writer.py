@@ -2,18 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence, Set
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from typing import TypeVar, cast
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
-from turnkeep.engine.fence import Fence, Leased
+from msgspec.structs import replace
+
+from turnkeep.engine.loaded import Loaded
 from turnkeep.engine.metering import Meter
-from turnkeep.engine.overtaking import Moved, check_still_fit, unstamp
 from turnkeep.engine.recent import Closed
 from turnkeep.engine.view import LAST_REQUEST, Commit, Scope, View, noted
-from turnkeep.history.pairing import Pairing
-from turnkeep.history.turns import carries_turn_on, opens_round
-from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, Sent, message_id, now_ms
+from turnkeep.engine.writing import held_calls, leftovers
+from turnkeep.engine.writing.fence import Fence, Leased
+from turnkeep.engine.writing.overtaking import Moved, check_still_fit
+from turnkeep.engine.writing.preparing import prepare, stamp, unstamp
+from turnkeep.engine.writing.underway import Underway
+from turnkeep.history.turns import carries_turn_on
+from turnkeep.model.entries import Entry, now_ms
 from turnkeep.model.errors import (
     InvalidState,
     LeaseLost,
@@ -22,24 +27,17 @@ from turnkeep.model.errors import (
     Stopped,
     StorageError,
 )
-from turnkeep.model.messages import Message, ToolCall, ToolResult
-from turnkeep.model.sizes import in_fragments
+from turnkeep.model.messages import Message
 from turnkeep.model.turn import TURN_NOTE
 from turnkeep.providers import SentRequest
 from turnkeep.storage import leases
 from turnkeep.storage.catalog import State
-from turnkeep.storage.codec import NOTICE, decode_own
 from turnkeep.storage.database import Conflict, Source, Transaction
-from turnkeep.storage.failures import failure
 from turnkeep.storage.log import appending, streams
-from turnkeep.storage.log.batch import Batch, is_full
+from turnkeep.storage.log.batch import is_full
 
 T = TypeVar("T")
 Step = Callable[[Transaction], object]
-
-# A session that is resumed turn after turn would pack its last segment again at each close.
-_SEAL_RECALLED_BYTES = 32 * 1024
-_UNTRACED = nullcontext()
 
 
 class Writer(View):
@@ -54,78 +52,15 @@ class Writer(View):
     ) -> None:
         super().__init__(scope, id, state)
         self.raise_on_unknown = raise_on_unknown
-        self.meter = Meter()
-        self._fence = fence or Leased(scope.db, id, state.token)
-        self._running: set[str] = set()
-        self._interrupt_reply: Callable[[], None] | None = None
-        self._for_later: dict[str, Callable[[Transaction], None]] = {}
-        self._at_close: dict[str, Callable[[], None]] = {}
         self.nonce = os.urandom(6).hex()
+        self.meter = Meter()
+        self.underway = Underway(self.meter, self.trace)
+        self.loose_bytes = 0  # of the rows that are yet to be packed
+        self.was_recalled = False
+        self._fence = fence or Leased(scope.db, id, state.token)
         self._in_doubt = False
-        self._loose_bytes = 0
-        self._seal_at_close = appending.WORTH_SEALING_BYTES
-        self._sent: SentRequest | None = None
-        # An entry written at this revision shows that a database which holds it has had those redactions.
-        self._wrote_at_revision = 0
 
-    def recall(self) -> None:
-        """Start from what the store remembers of the session, as far as the database bears it out."""
-        recent = self.scope.recent
-        if not (closed := recent and recent.take(self.scope.namespace, self.state.log)):
-            return
-        self._loose_bytes, self._seal_at_close = closed.loose_bytes, _SEAL_RECALLED_BYTES
-        before = self.log.bytes_read
-        if (news := closed.news(self.log, self.state)) is None:
-            return
-        closed.conversation.apply(closed.state.head + 1, news)
-        self._conversation, self._wrote_at_revision = closed.conversation, self.state.revision
-        self._last_entry, self._stored_bytes = closed.last_entry, closed.stored_bytes
-        if news:
-            self._last_entry = news[-1]
-            self._stored_bytes += self.log.bytes_read - before
-        else:
-            self._notes, self._sent = closed.notes, closed.last_sent
-
-    def _memory(self) -> Closed | None:
-        """What is loaded, if a later writer could check it."""
-        is_sound = not (self._in_doubt or self.damage or self.log.damage)
-        if not (is_sound and self._conversation and self._last_entry):
-            return None
-        if self._wrote_at_revision != self.state.revision:
-            return None
-        return Closed(
-            codec=self.codec,
-            state=self.state,
-            conversation=self._conversation,
-            last_entry=self._last_entry,
-            stored_bytes=self._stored_bytes,
-            notes=self._notes.copy(),
-            last_sent=self._sent,
-            loose_bytes=self._loose_bytes,
-        )
-
-    def forget(self) -> None:
-        super().forget()
-        self._sent = None
-
-    def last_sent(self, source: Source | None = None) -> SentRequest | None:
-        return (self.holds_lease and self._sent) or super().last_sent(source)
-
-    def commit_request(
-        self, entries: Sequence[Entry], sent: SentRequest, also: Step | None, durable: bool
-    ) -> None:
-        """`commit`, with `sent` as the request that the next one is compared with."""
-        self._sent, revision = None, self.state.revision
-        record = self.records(LAST_REQUEST, SentRequest)
-        self.commit(
-            "request",
-            entries,
-            steps(lambda tx: record.put(tx, "", sent), also),
-            durable=durable,
-            opens_reply=True,
-        )
-        if revision == self.state.revision and not self.codec.filter:
-            self._sent = sent
+    # The fence.
 
     @property
     def holds_lease(self) -> bool:
@@ -143,6 +78,43 @@ class Writer(View):
                 self.trace.lease_lost()
             raise
 
+    def end(self) -> None:
+        self._fence.end()
+        if self.trace:
+            self.trace.closed()
+
+    def is_held(self) -> bool:
+        return self.holds_lease or super().is_held()
+
+    def is_running(self, key: str) -> bool:
+        return key in self.underway.calls if self.holds_lease else super().is_running(key)
+
+    def unfinished_reply(self) -> Message | None:
+        return None if self.holds_lease else super().unfinished_reply()
+
+    # Memory.
+
+    def recall(self, closed: Closed) -> None:
+        self.loose_bytes, self.was_recalled = closed.loose_bytes, True
+        self._loaded = closed.caught_up(self.log, self.state) or self._loaded
+
+    def memory(self) -> Loaded | None:
+        """What is loaded, if a later writer could check it."""
+        loaded = self._loaded
+        if self._in_doubt or self.damage or self.log.damage:
+            return None
+        if not (loaded.conversation and loaded.last_entry) or loaded.wrote_at_revision != self.state.revision:
+            return None
+        return replace(loaded, notes=loaded.notes.copy())
+
+    def distrust_memory(self) -> None:
+        """Have the next step read the session again, and settle what it finds."""
+        self._in_doubt = True
+        self.forget()
+
+    def last_sent(self, source: Source | None = None) -> SentRequest | None:
+        return (self.holds_lease and self._loaded.last_sent) or super().last_sent(source)
+
     def sync(self) -> None:
         if self._fence.must_look(self._in_doubt):
             self.refresh()
@@ -153,15 +125,15 @@ class Writer(View):
 
     def refresh(self) -> None:
         state = self.stored_state()
+        self._fence.compare(state)  # first: if `adopt` fails, it must not write on under a rival's token
         self.adopt(state)
-        self._fence.compare(state)
         in_doubt = self._in_doubt
         try:
             self._in_doubt = False
             if in_doubt and self.holds_lease:
                 self.confirm()
             is_unsettled = in_doubt or self.state.streaming or self.state.stopping
-            if is_unsettled and self.holds_lease and not self._interrupt_reply:
+            if is_unsettled and self.holds_lease and not self.underway.has_reply:
                 self.settle()
         except BaseException:
             self._in_doubt = self._in_doubt or in_doubt
@@ -187,11 +159,6 @@ class Writer(View):
                 )
             return state
 
-    def confirm(self) -> None:
-        """Before a write is acknowledged because it was found: a synchronous standby may still lack it."""
-        if self.db.is_server:
-            self.write("confirm", lambda tx: None)
-
     def adopt(self, state: State) -> None:
         if state.revision != self.state.revision:
             from turnkeep.engine.write_filter import with_notices
@@ -199,86 +166,7 @@ class Writer(View):
             self.codec.filter = with_notices(self.codec, self.db, state.log)
         super().adopt(state)
 
-    @property
-    def running(self) -> Set[str]:
-        """The keys of the calls that this writer started and has not finished."""
-        return self._running
-
-    def call_began(self, key: str) -> None:
-        self.meter.tool_begins(key)
-        self._running.add(key)
-
-    def call_ended(self, key: str) -> None:
-        self._running.discard(key)
-        if self.trace:
-            self.trace.tool_ended(key)
-
-    def inside_tool(self, key: str) -> AbstractContextManager[object]:
-        return self.trace.inside_tool(key) if self.trace else _UNTRACED
-
-    def reply_began(self, interrupt: Callable[[], None]) -> None:
-        """Until `reply_ended`, nothing else may be said, and closing calls `interrupt`."""
-        self._interrupt_reply = interrupt
-
-    def reply_ended(self) -> None:
-        self._interrupt_reply = None
-
-    def keep_for_later(self, name: str, save: Callable[[Transaction], None]) -> None:
-        self._for_later[name] = save
-
-    def before_close(self, name: str, save: Callable[[], None] | None) -> None:
-        """Have closing save what is still waiting in memory. None withdraws it."""
-        if save is None:
-            self._at_close.pop(name, None)
-        else:
-            self._at_close[name] = save
-
-    def is_held(self) -> bool:
-        return self.holds_lease or super().is_held()
-
-    def is_running(self, key: str) -> bool:
-        return key in self._running if self.holds_lease else super().is_running(key)
-
-    def unfinished_reply(self) -> Message | None:
-        return None if self.holds_lease else super().unfinished_reply()
-
-    def settle(self) -> None:
-        """Write down what an earlier writer, or a failed write, left unfinished."""
-        self._conversation = self.load(self.state)
-        abandoned = self.mark_abandoned(self._conversation)
-        entries: list[Entry] = [CallUpdate(call.key, "unknown", now_ms()) for call in abandoned]
-        reply, nonce = None, ""
-        if self.state.streaming:
-            draft, damaged_rows = streams.load(self.db, self.codec, self.state.log)
-            nonce = draft.nonce
-            if (reply := draft.message()).parts:
-                if damaged_rows:
-                    reply.metadata = {"damaged_deltas": damaged_rows}
-                entries += in_fragments(reply)
-                reply = cast(Message, entries[-1])
-        request = self.meter.request_recovered(self, reply)
-        is_stale = self.state.status != self._conversation.status
-        if entries or self.state.streaming or request or self.state.stopping or is_stale:
-            tools = self.meter.tools_end(self, abandoned, "interrupted")
-            self.commit_stream("recover", entries, steps(request, tools), nonce)
-
-    def commit_stream(
-        self, name: str, entries: Sequence[Entry], also: Step | None, nonce: str = ""
-    ) -> list[Entry]:
-        """Have `entries` replace the saved deltas. If a stop came first, the reply ends as stopped."""
-        with self.lock:
-            self.sync()
-            self.check_lease()
-            while True:
-                stop = self._stop_note()
-                for entry in entries if stop else ():
-                    if isinstance(entry, Message):
-                        entry.stopped, entry.interrupted = True, False
-                clear = steps(lambda tx: streams.clear(tx, self.state.log), also)
-                with suppress(Moved):
-                    stored = self._append(name, [*entries, *stop], clear, nonce=nonce)
-                    self.state.streaming = 0
-                    return stored[: len(entries)]
+    # What may be written now.
 
     def _stop_note(self) -> list[Entry]:
         return [noted(TURN_NOTE, self.ending(), now_ms())] if self.state.stopping else []
@@ -286,8 +174,8 @@ class Writer(View):
     def heed_stop(self) -> None:
         """Put a stop that has been asked for in the log, and end the reply in progress."""
         while self.state.stopping:
-            if self._interrupt_reply:
-                self._interrupt_reply()
+            if self.underway.has_reply:
+                self.underway.interrupt_reply()
             else:
                 with suppress(Moved):
                     self._append("stop", self._stop_note(), None)
@@ -299,7 +187,7 @@ class Writer(View):
         """Refuse a step that would land before the reply in progress."""
         self.sync()
         self.check_lease()
-        if self._interrupt_reply:
+        if self.underway.has_reply:
             raise InvalidState(
                 "a reply is being recorded; let its `with` block end, or queue input with session.inputs",
                 code="reply_in_progress",
@@ -317,22 +205,7 @@ class Writer(View):
                         " settle it with finish_tool, or with run_tool(rerun=True)"
                     )
 
-    def stamp(self, entries: Sequence[Entry], nonce: str = "") -> list[Message]:
-        """Give each message that has no id one, and a time, and tie its results to calls. Returns those."""
-        pairing, stamped = None, []
-        for number, entry in enumerate(entries, self.state.head + 1):
-            message = entry.summary if isinstance(entry, Boundary) else entry
-            if not isinstance(message, Message) or message.id:
-                continue
-            message.time_ms = message.time_ms or now_ms()
-            if pairing is None:
-                pairing = self.conversation().pairing() if _has_loose_results(entries) else Pairing()
-            pairing.link(message, message_id(number, nonce or self.nonce))
-            stamped.append(message)
-            for part in message.parts:
-                if isinstance(part, ToolResult) and self._conversation is not None:
-                    part.late = part.late or self._conversation.is_late(part.call_key)
-        return stamped
+    # Commits.
 
     def commit(
         self,
@@ -353,32 +226,62 @@ class Writer(View):
             self.sync()
             self.check_lease()
             head = self.state.head
-            if ends_reply:
-                also = steps(lambda tx: streams.clear(tx, self.state.log), also)
             while True:
                 self.heed_stop()
                 if (opens_reply or carries_turn_on(entries)) and self.logged_status() == "stopped":
                     raise self.stopped()
                 if self.state.head != head:
                     check_still_fit(self, entries)
-                voided = self._held_calls(entries)
-                is_replying = opens_reply or (self._interrupt_reply is not None and not ends_reply)
+                held = held_calls.in_the_way(self, entries)
+                is_replying = opens_reply or (self.underway.has_reply and not ends_reply)
                 try:
-                    stored = self._append(name, entries, also, durable=durable, is_replying=is_replying)
+                    stored = self._append(
+                        name, entries, also, durable=durable, is_replying=is_replying, ends_reply=ends_reply
+                    )
                 except Moved:
                     continue
-                if ends_reply:
-                    self.state.streaming = 0
-                if voided:
-                    _warn_of(self.id, [call for call in voided if call.status == "skipped"])
+                if held:
+                    held_calls.warn_of_skipped(self.id, held)
                 return stored
 
-    def _held_calls(self, entries: Sequence[Entry]) -> list[ToolCall]:
-        """Those that `entries` may move on past."""
-        may_hold = self._conversation.open_calls if self._conversation else self.state.status == "waiting"
-        if not (may_hold and any(type(entry) is Sent or opens_round(entry) for entry in entries)):
-            return []
-        return [call for call in self.conversation().open_calls.values() if call.status == "waiting"]
+    def commit_request(
+        self, entries: Sequence[Entry], sent: SentRequest, also: Step | None, durable: bool
+    ) -> None:
+        """`commit`, with `sent` as the request that the next one is compared with."""
+        self._loaded.last_sent, revision = None, self.state.revision
+        record = self.records(LAST_REQUEST, SentRequest)
+        also = steps(lambda tx: record.put(tx, "", sent), also)
+        self.commit("request", entries, also, durable=durable, opens_reply=True)
+        if revision == self.state.revision and not self.codec.filter:
+            self._loaded.last_sent = sent
+
+    def commit_stream(
+        self, name: str, entries: Sequence[Entry], also: Step | None, nonce: str = ""
+    ) -> list[Entry]:
+        """Have `entries` replace the saved deltas. If a stop came first, the reply ends as stopped."""
+        with self.lock:
+            self.sync()
+            self.check_lease()
+            while True:
+                stop = self._stop_note()
+                for entry in entries if stop else ():
+                    if isinstance(entry, Message):
+                        entry.stopped, entry.interrupted = True, False
+                with suppress(Moved):
+                    return self._append(name, [*entries, *stop], also, ends_reply=True, nonce=nonce)[
+                        : len(entries)
+                    ]
+
+    def settle(self) -> None:
+        """Write down what an earlier writer, or a failed write, left unfinished."""
+        self._loaded.conversation = conversation = self.load(self.state)
+        if left := leftovers.find(self, conversation, self.meter):
+            self.commit_stream("recover", left.entries, steps(*left.measured), left.nonce)
+
+    def confirm(self) -> None:
+        """Before a write is acknowledged because it was found: a synchronous standby may still lack it."""
+        if self.db.is_server:
+            self.write("confirm", lambda tx: None)
 
     def _append(
         self,
@@ -388,18 +291,22 @@ class Writer(View):
         *,
         durable: bool = True,
         is_replying: bool = False,
+        ends_reply: bool = False,
         nonce: str = "",
     ) -> list[Entry]:
-        stamped = self.stamp(entries, nonce)
-        filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
-        old, began = self.state, time.perf_counter()
+        stamped = stamp(self, entries, nonce or self.nonce)
+        new, old, began = prepare(self, entries), self.state, time.perf_counter()
 
         def work(tx: Transaction) -> State:
-            nonlocal filter, batch, stored, size
-            if filter is not self.codec.filter:  # a redaction failed the first attempt
-                filter, (batch, stored, size) = self.codec.filter, self._prepared(entries)
-            batch.status = "unfinished" if is_replying else batch.status_after(self._conversation)
+            nonlocal new
+            if new.filter is not self.codec.filter:  # a redaction failed the first attempt
+                new = prepare(self, entries)
+            batch = new.batch
+            batch.status = "unfinished" if is_replying else batch.status_after(self._loaded.conversation)
             state = appending.append(tx, self.codec, self.state, batch, live=True)
+            if ends_reply:
+                streams.clear(tx, state.log)
+                state.streaming = 0
             if also is not None:
                 also(tx)
             if self._should_seal(old.head, state):
@@ -413,12 +320,11 @@ class Writer(View):
             raise
         self._in_doubt = True  # until memory has caught up, in case Ctrl-C lands here
         self.state = state
-        self._loose_bytes = 0 if state.sealed > old.sealed else self._loose_bytes + size
-        self._stored_bytes += size
-        self._remember(old.head + 1, stored)
+        self.loose_bytes = 0 if state.sealed > old.sealed else self.loose_bytes + new.row_bytes
+        self._loaded.take_in(old.head + 1, new.stored, new.row_bytes + new.blob_bytes, state.revision)
         self._in_doubt = False
-        self.announce(name, stored, began)
-        return stored
+        self.announce(name, new.stored, began)
+        return new.stored
 
     def announce(self, name: str, stored: Sequence[Entry], began: float) -> None:
         for observer in self.scope.observers:
@@ -427,7 +333,7 @@ class Writer(View):
     def _should_seal(self, old_head: int, state: State) -> bool:
         if (every := self._fence.seal_every) and old_head // every < state.head // every:
             return True
-        return is_full(state.head - state.sealed, self._loose_bytes)
+        return is_full(state.head - state.sealed, self.loose_bytes)
 
     def write(self, name: str, work: Callable[[Transaction], T], *, durable: bool = True) -> T:
         """A fenced transaction that adds nothing to the log."""
@@ -474,97 +380,6 @@ class Writer(View):
             raise Moved
         return changed
 
-    def distrust_memory(self) -> None:
-        """Have the next step read the session again, and settle what it finds."""
-        self._in_doubt = True
-        self.forget()
-
-    def _prepared(self, entries: Sequence[Entry]) -> tuple[Batch, list[Entry], int]:
-        """The rows, what they decode to, and their size. Memory never holds the caller's objects."""
-        batch = Batch(self.state.head)
-        try:
-            stored, size = [], 0
-            for entry in entries:
-                encoded = batch.add(self.scope.storable(entry, self.codec.filter))
-                stored.append(decode_own(encoded))
-                size += len(encoded.payload)
-                if encoded.blobs:
-                    self._stored_bytes += sum(map(len, encoded.blobs.values()))
-            batch.pack()
-            return batch, stored, size
-        except MemoryError as error:
-            raise failure("out_of_memory", self.db.label, "this is too large to store now") from error
-
-    def _remember(self, first: int, entries: Sequence[Entry]) -> None:
-        if entries:
-            self._last_entry, self._wrote_at_revision = entries[-1], self.state.revision
-        for entry in entries:
-            if isinstance(entry, Jump | Boundary):
-                self.forget()
-                return
-            if isinstance(entry, Note):
-                self._notes.pop(entry.name, None)
-        if self._conversation is not None:
-            self._conversation.apply(first, entries)
-
-    def close(self) -> None:
-        with self.lock:
-            try:
-                with suppress(LeaseLost, SessionNotFound, Conflict):  # there is nothing left to give up
-                    if self.holds_lease:
-                        with ExitStack() as stack:  # the lease is released even if a last save fails
-                            for action in (self._release, *self._at_close.values()):
-                                stack.callback(action)
-            finally:
-                self._fence.end()
-                if self.trace:
-                    self.trace.closed()
-
-    def _release(self) -> None:
-        self.sync()  # the next holder must not find a commit that is still in doubt
-        if self._interrupt_reply:
-            self._interrupt_reply()
-        self.heed_stop()
-        if keys := sorted(self._running):
-            calls = filter(None, map(self.conversation().calls.get, keys))
-            measured = self.meter.tools_end(self, calls, "interrupted")
-            self.commit("tool", [CallUpdate(key, "unknown", now_ms()) for key in keys], measured)
-
-        recent = self.scope.recent
-        memory = self._memory() if recent and recent.limit else None
-        seals = self._loose_bytes >= (self._seal_at_close if memory else appending.WORTH_SEALING_BYTES)
-
-        def release(tx: Transaction) -> int:
-            leases.release(tx, self.state.log, self._fence.token)
-            self.records(NOTICE, object).clear(tx)
-            for save in self._for_later.values():
-                save(tx)
-            if seals:
-                return appending.seal(tx, self.codec, self.state.log, self.state.sealed)
-            return self.state.sealed
-
-        try:
-            self.state.sealed = self.scope.db.write("release", release, durable=False)
-        except StorageError as error:
-            if error.code != "store_moved":  # there the lease ends with its lock, and nothing is lost
-                raise
-            return
-        if recent and memory:
-            self.forget()  # it is the next writer's to change
-            memory.loose_bytes = 0 if seals else memory.loose_bytes
-            recent.keep(memory)
-
-
-def _warn_of(id: str, voided: Sequence[ToolCall]) -> None:
-    for call in voided:
-        import logging
-
-        logging.getLogger("turnkeep").warning(
-            "session %r moved on past the held call %s to %r, which can no longer be approved;"
-            " loop on `session.status` to wait for the decision",
-            *(id, call.key, call.name),
-        )
-
 
 def steps(*each: Step | None) -> Step:
     def run(tx: Transaction) -> None:
@@ -572,12 +387,3 @@ def steps(*each: Step | None) -> Step:
             step(tx)
 
     return run
-
-
-def _has_loose_results(entries: Sequence[Entry]) -> bool:
-    return any(
-        isinstance(part, ToolResult) and not part.call_key
-        for entry in entries
-        if isinstance(entry, Message)
-        for part in entry.parts
-    )

@@ -141,11 +141,11 @@ class Files(FileHistory):
             return restoring.restore(writer, since, force, lambda step: writer.write("files", step))
 
     def _only_call(self) -> str | None:
-        running = self._writer.running
+        running = self._writer.underway.calls
         return next(iter(running)) if len(running) == 1 else None
 
     def _seen(self, name: str, digest: bytes) -> Note:
-        return noted(_SEEN + _short(name), _Seen(digest, sorted(self._writer.running)), now_ms())
+        return noted(_SEEN + _short(name), _Seen(digest, sorted(self._writer.underway.calls)), now_ms())
 
 
 def _short(name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
-from turnkeep.engine import content
+from turnkeep.engine import closing, content
 from turnkeep.engine.content import Content
 from turnkeep.engine.forks import ForkPlan
 from turnkeep.engine.view import Scope, View
@@ -183,12 +183,14 @@ class Leasing:
                 if telemetry := self.scope.telemetry:
                     telemetry.recoveries.add(1)
             else:
-                writer.recall()
+                recent = self.scope.recent
+                if recent and (closed := recent.take(self.scope.namespace, writer.state.log)):
+                    writer.recall(closed)
                 writer.heed_stop()
             found_file_rewind = crashed and restoring.roll_back_after_kill(writer)
             session = Session(writer, self.fork, self.open_sessions.remove, found_file_rewind)
         except BaseException:
-            writer.close()
+            closing.close(writer)
             raise
         self.open_sessions.add(session)
         return session

@@ -10,12 +10,12 @@ from typing import Any
 from turnkeep import providers
 from turnkeep.engine import handover
 from turnkeep.engine.content import messages_from
-from turnkeep.engine.fence import Guest
 from turnkeep.engine.handover import CallChange, Handover
-from turnkeep.engine.heard import HeardReply
-from turnkeep.engine.overtaking import Overtaken
+from turnkeep.engine.replies.heard import HeardReply
 from turnkeep.engine.view import Scope
 from turnkeep.engine.writer import Writer
+from turnkeep.engine.writing.fence import Guest
+from turnkeep.engine.writing.overtaking import Overtaken
 from turnkeep.model.entries import Note
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
 from turnkeep.model.messages import Message

@@ -5,12 +5,12 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from turnkeep.engine import branching, compaction, prompts, turns
+from turnkeep.engine import branching, closing, compaction, prompts, turns
 from turnkeep.engine.calls import key_of
 from turnkeep.engine.compaction import Compaction
 from turnkeep.engine.content import Content, messages_from, prompt_from
 from turnkeep.engine.journal import Journal
-from turnkeep.engine.reply import Reply
+from turnkeep.engine.replies.reply import Reply
 from turnkeep.engine.writer import Writer
 from turnkeep.files import restoring
 from turnkeep.files.handles import Files
@@ -213,9 +213,9 @@ class Session(SessionReader):
         if self._lent:
             return
         try:
-            self._writer.close()
+            closing.close(self._writer)
         except BaseException:
-            self._writer.close()  # a Ctrl-C may have come between two of its steps
+            closing.close(self._writer)  # a Ctrl-C may have come between two of its steps
             raise
         finally:
             self._on_close(self)

@@ -108,7 +108,7 @@ class SessionPreferences:
         value = checks.storable(value)
         with self._lock:
             self._unsaved = self._unsaved | {name: value}
-            writer.before_close(PREFERENCE, self._close)
+            writer.underway.before_close(PREFERENCE, self._close)
             at_exit.register(self.flush)
             _drafts.add(writer.scope.db, self, WINDOW_SECONDS)
             failure, self._failure = self._failure, None

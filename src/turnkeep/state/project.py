@@ -48,7 +48,7 @@ class Project:
                 )
 
             self._capture = background.thread.submit(save).result
-            writer.before_close(SNAPSHOT, self._capture)
+            writer.underway.before_close(SNAPSHOT, self._capture)
 
     def _save(self, snapshot: ProjectSnapshot) -> None:
         def work(tx: Transaction) -> None:
@@ -67,7 +67,7 @@ class Project:
             except Exception:
                 with self._view.lock:
                     self._capture = None  # it has been raised, and may be tried again
-                    access.leased(self._view).before_close(SNAPSHOT, None)
+                    access.leased(self._view).underway.before_close(SNAPSHOT, None)
                 raise
         stored = self._record.get(self._view.db)
         return None if stored is None else typed(stored, ProjectSnapshot)

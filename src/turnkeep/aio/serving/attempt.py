@@ -87,7 +87,7 @@ class Attempt:
         if session := self._session:
             session.is_handed_over = True
             deadline = asyncio.get_running_loop().time() + grace
-            while session.sync._writer.running and asyncio.get_running_loop().time() < deadline:
+            while session.sync._writer.underway.calls and asyncio.get_running_loop().time() < deadline:
                 await asyncio.sleep(0.01)
         self.call_off()
 

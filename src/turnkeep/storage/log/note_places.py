@@ -5,11 +5,12 @@ leads to an entry never changes, so a writer keeps the answer for the start of i
 """
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from turnkeep.model.entries import Note
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Damaged
+from turnkeep.storage.database import Transaction
 from turnkeep.storage.log.reading import Log, contains, note_mark
 from turnkeep.storage.records import Records
 
@@ -30,12 +31,20 @@ def find(log: Log, state: State, name: str) -> tuple[Any, Place | None]:
         return _value(log, number), None
     steps, known_at, value = log.steps, 0, None
     with suppress(Damaged):  # it only saves time
-        kept = Records(log.codec, log.id, NOTE_PLACES, Place).get(log.source, name)
+        kept = _places(log).get(log.source, name)
         if kept and contains(log.branch(start, kept[0]), kept[0]):
             known_at, value = kept
     if number := log.last_marked(mark, start, known_at + 1):
         value = _value(log, number)
     return value, (start, value) if log.steps - steps >= _WORTH_KEEPING else None
+
+
+def keep(tx: Transaction, log: Log, name: str, place: Place) -> None:
+    _places(log).put(tx, name, place)
+
+
+def _places(log: Log) -> Records[Place]:
+    return Records(log.codec, log.id, NOTE_PLACES, cast("type[Place]", Place))
 
 
 def _value(log: Log, number: int) -> Any:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from turnkeep.engine.reply import Reply
+from turnkeep.engine.replies.reply import Reply
 from turnkeep.engine.writer import Writer
 from turnkeep.model.messages import Message
 
@@ -31,4 +31,4 @@ class HeardReply(Reply):
         """End with no write, once a commit has cleared the saved deltas."""
         self._deltas.close()
         self._phase = "ended"
-        self._writer.reply_ended()
+        self._writer.underway.reply_ended()

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from turnkeep import providers
-from turnkeep.engine.delta_log import DeltaLog
 from turnkeep.engine.interrupts import watched_exit
+from turnkeep.engine.replies.delta_log import DeltaLog
 from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import AddText, Delta, NewText, PutHead, PutPart
 from turnkeep.model.entries import Entry, Sent, now_ms
@@ -78,7 +78,7 @@ class Reply:
             elif writer.logged_status() != "unfinished":
                 writer.commit("request", [], durable=False, opens_reply=True)
             self._phase, self._began_ms = "open", now_ms()
-            writer.reply_began(lambda: self._end(failed=True))
+            writer.underway.reply_began(lambda: self._end(failed=True))
             self._deltas.open(PutHead(self._stamped(self._draft.head), nonce=writer.nonce))
             if history and writer.trace:
                 rules = [repair.rule for repair in history.repairs]
@@ -233,7 +233,7 @@ class Reply:
                 self._let_go()
 
     def _let_go(self) -> None:
-        self._writer.reply_ended()
+        self._writer.underway.reply_ended()
         self._phase = "ended"
         if trace := self._writer.trace:
             trace.request_ended(self._message, self._draft.head, self._answered_by, self._error)

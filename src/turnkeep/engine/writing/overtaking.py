@@ -1,7 +1,7 @@
 """A stop or a decision needs no lease, so it can reach the log between a writer's look and its commit."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
@@ -29,11 +29,6 @@ def check_still_fit(view: View, entries: Sequence[Entry]) -> None:
     keys = calls_named(entries)
     if names_a_place or (keys and not keys.isdisjoint(view.conversation().results)):
         raise Overtaken(f"session {view.id!r} was stopped, or a call was decided, meanwhile; read it again")
-
-
-def unstamp(messages: Iterable[Message]) -> None:
-    for message in messages:
-        message.id = ""
 
 
 def again_if_overtaken(step: Callable[P, T]) -> Callable[P, T]:

@@ -1,0 +1,1 @@
+"""Recording a reply as it streams in."""
