@@ -11,7 +11,7 @@ from tests.support.handles import furnish, outcomes
 from tests.support.turns import context_texts, texts
 from tests.support.waiting import wait_until
 from turnkeep import LeaseLost, SessionNotFound, StorageError, TurnkeepError
-from turnkeep.storage import identity
+from turnkeep.storage import dispatch, identity
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +42,12 @@ def after():
             retaken = alice.resume("retaken")
             retaken.add_user("lost")
             lost: ClassVar = {}
+            followers: ClassVar = {}
             for id in ("to bob", "to alice"):
                 furnish(session := alice.create(id), "ALICE")
                 lost[id] = [session, alice.read(id), alice.control(id)]
                 lost[id][1].context()
+                followers[id] = alice.follow(id, timeout=60)
             task = identity.for_task(store._db)
             pair.fail_over()
 
@@ -68,6 +70,23 @@ def test_handles_on_a_lost_session_never_reach_the_one_that_got_its_number(after
         getattr(handle, "close", int)()
     results = outcomes(heir, "HEIR")
     assert all(isinstance(got, str) and "ALICE" not in got for got in results.values()), results
+
+
+@pytest.mark.parametrize("id", ["to bob", "to alice"])
+def test_a_follower_of_a_lost_session_hears_nothing_of_the_one_that_got_its_number(after, id):
+    with pytest.raises((SessionNotFound, StorageError)):  # the second if the failover outlasted its patience
+        for event in after.followers[id]:
+            assert "HEIR" not in repr(event)
+
+
+def test_a_worker_counts_no_try_against_the_session_that_got_a_lost_ones_number(after):
+    db, log = after.root._db, after.heirs["to bob"]._view.state.log
+    lost = dispatch.Ready(log, "alice", "to bob", 0, after.heirs["to bob"]._view.state.token)
+    db.write("test", lambda tx: dispatch.assign(tx, log, "default", afresh=True))
+    assert dispatch.claim(db, "default", lost) is None
+    db.write("test", lambda tx: dispatch.set_tries(tx, lost, 5, 60))
+    assert dispatch.claim(db, "default", lost._replace(namespace="bob")).tries == 1
+    assert dispatch.called_off(db, {log: lost.token, log + 1000: 1}) == [log + 1000]
 
 
 @pytest.mark.parametrize(("id", "step"), [("writing", lambda s: s.add_user("next")), ("looking", texts)])

@@ -43,7 +43,11 @@ def writes(handle, owner):
             "update": lambda: handle.update(title=owner),
         }
     if isinstance(handle, turnkeep.Control):
-        return {"update": lambda: handle.update(title=owner), "input": lambda: handle.inputs.admit(owner)}
+        return {
+            "update": lambda: handle.update(title=owner),
+            "input": lambda: handle.inputs.admit(owner),
+            "stop": handle.stop,
+        }
     return {}
 
 

@@ -1,4 +1,7 @@
-"""Ctrl-C at each point of a turn where CPython delivers signals: entering a function, and after a C call."""
+"""Ctrl-C at each point of a turn, a decision or an erasure where CPython delivers signals.
+
+Those are the entering of a function, and the return from a C call.
+"""
 
 import itertools
 import random
@@ -12,7 +15,9 @@ import pytest
 
 import turnkeep
 from tests.support.checker import violations
+from tests.support.turns import ask_for_tools, texts
 from tests.torture.scale import FULL, SEED, figure, scaled
+from turnkeep.storage.log.reading import Log
 
 # One that lands in a finalizer is reported and dropped by Python itself.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -31,6 +36,7 @@ class Turn:
     def __init__(self, store, id):
         self.store, self.id = store, id
         self.session, self.payments, self.acknowledged = None, 0, []
+        store.create(id).close()
 
     def run(self):
         self.session = session = self.store.resume(self.id)
@@ -63,6 +69,47 @@ class Turn:
         assert [message.role for message in stored].count("assistant") <= 1 and self.payments <= 1
 
 
+class Steering:
+    """A decision, a follower and a stop, beside the session's live writer."""
+
+    def __init__(self, store, id):
+        self.store, self.id, self.session = store, id, store.create(id)
+        self.session.add_user("Pay.")
+        [self.call] = ask_for_tools(self.session, "pay")
+        self.session.hold_tool(self.call)
+
+    def run(self):
+        control = self.store.control(self.id)
+        control.approve(self.call)
+        next(self.store.follow(self.id))
+        control.stop()
+
+    def go_on(self):
+        session, control = self.session, self.store.control(self.id)
+        control.approve(self.call)
+        control.stop()
+        assert (session.status, session.open_calls) == ("stopped", [])
+        session.add_user("Go on.")
+        events = self.store.follow(session.id, timeout=60)
+        assert any(event.type == "message" and event.message.text == "Go on." for event in events)
+        session.close()
+
+
+class Erasing:
+    def __init__(self, store, id):
+        self.store, self.id = store, id
+        with store.create(id, metadata={"user": id}) as session:
+            session.add_user("Forget me.")
+
+    def run(self):
+        self.store.erase(metadata={"user": self.id})
+
+    def go_on(self):
+        self.run()
+        with self.store.resume(self.id, create=True) as session:
+            assert session.transcript() == []
+
+
 def traced(action, at=None):
     """The points that `action` passed. At the one numbered `at`, it is interrupted."""
     points = []
@@ -84,7 +131,8 @@ def traced(action, at=None):
 
 
 class Sweep:
-    def __init__(self, target):
+    def __init__(self, target, kind=Turn):
+        self._kind = kind
         self._target = target + ("&pool_size=1" if "://" in target else "")
         self._ids, self._stuck = map(str, itertools.count()), defaultdict(set)
         self._open()
@@ -95,8 +143,7 @@ class Sweep:
         self._other_thread = ThreadPoolExecutor(1)
 
     def new_turn(self):
-        self._store.create(id := next(self._ids)).close()
-        return Turn(self._store, id)
+        return self._kind(self._store, next(self._ids))
 
     def go_on(self, turn, file, line):
         try:
@@ -110,16 +157,37 @@ class Sweep:
         self._store.close()
 
 
-def test_an_interrupt_at_any_point_of_a_turn_leaves_nothing_stuck(target):
-    sweep = Sweep(target)
+@pytest.mark.parametrize("kind", [Turn, Steering, Erasing])
+def test_an_interrupt_at_any_point_leaves_nothing_stuck(target, kind):
+    sweep = Sweep(target, kind)
     points = traced(sweep.new_turn().run)
     firsts = {point: at for at, point in reversed(list(enumerate(points))) if point[0].endswith(HOLDERS)}
-    chosen = range(len(points)) if FULL else {*firsts.values(), *range(SEED % SAMPLE, len(points), SAMPLE)}
+    sample = range(SEED % SAMPLE, len(points), SAMPLE if kind is Turn else len(points) // 12)
+    chosen = range(len(points)) if FULL else {*sample, *(firsts.values() if kind is Turn else ())}
     for at in sorted(chosen):
         turn = sweep.new_turn()
         sweep.go_on(turn, *traced(turn.run, at)[-1][:2])
     sweep.finish()
     figure(f"{len(chosen)} of {len(points)} points")
+
+
+def test_a_writer_cut_short_while_it_reads_a_rivals_entries_never_writes_under_the_rivals_lease(
+    store, monkeypatch
+):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    session = store.create("s")
+    session.add_user("one")
+    session.context()
+    rival = store.resume("s", takeover=True)
+    rival.add_user("two")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Log, "read", interrupted)
+        session.history("anthropic")
+    with pytest.raises(turnkeep.LeaseLost):
+        session.add_user("three")
+    assert texts(rival) == ["one", "two"]
 
 
 def test_real_signals_at_random_instants_leave_nothing_stuck(target):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from turnkeep.storage.codec import from_column, to_column
 from turnkeep.storage.database import Database, Source, Transaction, batched, placeholders
+from turnkeep.storage.identity import SAME_TENANT
 
 _CLAIM_MICROSECONDS = 1_000_000
 _MOST_TENANTS_AT_ONCE = 1000
@@ -19,6 +20,8 @@ _READY = (
     " AND retry_at <= now_us() AND deleted_at = 0 AND archived_at = 0"
 )
 _COLUMNS = "log, namespace, id, tries, token"
+# A session is resumed by its name. By then its number may be another's, after an erasure or a failover.
+_NAMED = f"namespace = ? AND id = ? AND {SAME_TENANT}"
 
 
 class Ready(NamedTuple):
@@ -71,24 +74,29 @@ def _row(log: int, namespace: str, id: str, tries: int, token: int) -> Ready:
     return Ready(log, from_column(namespace), from_column(id), tries, token)
 
 
+def _name(ready: Ready) -> tuple[str, str, str]:
+    return to_column(ready.namespace), to_column(ready.id), to_column(ready.namespace)
+
+
 def claim(db: Database, worker: str, ready: Ready) -> Claim | None:
     """None if another worker was quicker."""
     sql = (
         "UPDATE sessions SET tries = tries + 1, retry_at = now_us() + ?"
-        f" WHERE log = ? AND token = ? AND {_READY} RETURNING tries, urgent"
+        f" WHERE log = ? AND token = ? AND {_NAMED} AND {_READY} RETURNING tries, urgent"
     )
-    rows = db.write_repeatable("claim", sql, _CLAIM_MICROSECONDS, ready.log, ready.token, to_column(worker))
+    values = (ready.log, ready.token, *_name(ready), to_column(worker))
+    rows = db.write_repeatable("claim", sql, _CLAIM_MICROSECONDS, *values)
     return Claim(rows[0][0], bool(rows[0][1])) if rows else None
 
 
-def withdraw(tx: Transaction, log: int) -> None:
+def withdraw(tx: Transaction, ready: Ready) -> None:
     """Take back a claim that did not get the lease."""
-    tx.run("UPDATE sessions SET tries = greatest(tries - 1, 0) WHERE log = ?", log)
+    tx.run(f"UPDATE sessions SET tries = greatest(tries - 1, 0) WHERE {_NAMED}", *_name(ready))
 
 
-def set_tries(tx: Transaction, log: int, tries: int, pause: float = 0) -> None:
-    sql = "UPDATE sessions SET tries = ?, retry_at = now_us() + ? WHERE log = ?"
-    tx.run(sql, tries, int(pause * 1e6), log)
+def set_tries(tx: Transaction, ready: Ready, tries: int, pause: float = 0) -> None:
+    sql = f"UPDATE sessions SET tries = ?, retry_at = now_us() + ? WHERE {_NAMED}"
+    tx.run(sql, tries, int(pause * 1e6), *_name(ready))
 
 
 def set_urgent(tx: Transaction, log: int, urgent: bool) -> None:
@@ -107,12 +115,13 @@ def assign(tx: Transaction, log: int, worker: str, *, afresh: bool) -> None:
 
 
 def called_off(source: Source, tokens: Mapping[int, int]) -> list[int]:
-    """Of these logs, those whose turn was stopped or is to be interrupted, or whose lease has passed on."""
-    found = []
+    """Of these logs, those whose turn was stopped or is to be interrupted, or whose lease or row is gone."""
+    going_on = set[int]()
     for logs in batched(list(tokens)):
+        marks = placeholders(logs)
         sql = (
-            f"SELECT log FROM sessions WHERE log IN ({placeholders(logs)}) AND (status = 'stopped'"
-            f" OR (urgent = 1 AND pending_inputs > 0) OR token NOT IN ({placeholders(logs)}))"
+            f"SELECT log FROM sessions WHERE log IN ({marks}) AND token IN ({marks})"
+            " AND status <> 'stopped' AND NOT (urgent = 1 AND pending_inputs > 0)"
         )
-        found += [log for (log,) in source.query(sql, *logs, *(tokens[log] for log in logs))]
-    return found
+        going_on.update(log for (log,) in source.query(sql, *logs, *(tokens[log] for log in logs)))
+    return [log for log in tokens if log not in going_on]

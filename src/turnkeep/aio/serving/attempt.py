@@ -116,7 +116,7 @@ class Attempt:
             self.lacks_key = isinstance(error, StorageError) and error.code == "wrong_key"
             tries = claim.tries - (self.lacks_key or _is_passing(error))
             pause = 0 if self.lacks_key else self._pause(tries)  # another worker may have the key
-            note = functools.partial(dispatch.set_tries, log=self.ready.log, tries=tries, pause=pause)
+            note = functools.partial(dispatch.set_tries, ready=self.ready, tries=tries, pause=pause)
             await off_loop(lambda: self._db.write("dispatch", note, durable=False))
             raise
         async with session:
@@ -135,7 +135,7 @@ class Attempt:
             await off_loop(lambda: self._conclude(session.sync, tries, error_of_turn))
 
     def _withdraw(self, tx: Transaction) -> None:
-        dispatch.withdraw(tx, self.ready.log)
+        dispatch.withdraw(tx, self.ready)
 
     def _prepare(self, session: synchronous.Session, claim: Claim) -> tuple[_TurnSession, int]:
         tries = claim.tries
@@ -205,7 +205,7 @@ class Attempt:
 
     def _set_tries(self, session: synchronous.Session, tries: int, pause: float = 0) -> None:
         session._writer.write(
-            "dispatch", lambda tx: dispatch.set_tries(tx, self.ready.log, tries, pause), durable=False
+            "dispatch", lambda tx: dispatch.set_tries(tx, self.ready, tries, pause), durable=False
         )
 
     def _pause(self, tries: int) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turnkeep.history.transcript import title_from
-from turnkeep.storage import catalog, leases, statuses
+from turnkeep.storage import catalog, identity, leases, statuses
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec, Damaged
 from turnkeep.storage.database import Database, Transaction
@@ -97,11 +97,9 @@ def seal_if_idle(db: Database, codec: Codec, state: State) -> None:
     """`seal` with no lease. Fails with `Conflict` if the log was taken or changed since `state`."""
 
     def work(tx: Transaction) -> None:
-        tx.require(
-            "SELECT 1 FROM sessions WHERE log = ? AND namespace = ? AND head = ? AND sealed = ? AND token = 0"
-            " FOR UPDATE",
-            *(state.log, codec.namespace, state.head, state.sealed),
-        )
+        identity.require_log(tx, state.log, state.uid, state.epoch)
+        sql = "SELECT 1 FROM sessions WHERE log = ? AND head = ? AND sealed = ? AND token = 0 FOR UPDATE"
+        tx.require(sql, state.log, state.head, state.sealed)
         seal(tx, codec, state.log, state.sealed)
 
     db.write("seal", work, durable=False)
