@@ -181,7 +181,7 @@ def test_what_could_erase_too_much_is_refused(asked):
 
 def small_family(store):
     with store.create("s", metadata={"user": ANN}, directory=f"/home/{ANN}") as session:
-        turn(session, [ANN, File("text/plain", ANN.encode() * 999)])
+        turn(session, [ANN, File("text/plain", f"{ANN} ".encode() * 200)])
         session.fork().close()
     with store.create("sub", parent="s") as subagent:
         turn(subagent, ANN)

@@ -91,9 +91,10 @@ def keys_in(text: str) -> set[str]:
 
 def is_edge(text: str, at: int) -> bool:
     """Whether a word, or a part of one, begins or ends here in this folded text."""
-    if at == 0 or not (_is_letter(text, at - 1) and (rest := WORD.match(text, at)) and _is_letter(text, at)):
+    if at == 0 or not (_is_letter(text, at - 1) and _is_letter(text, at)):
         return True
     start = at - 1
     while start and at - start <= 2 * WORD_LENGTH and _is_letter(text, start - 1):
         start -= 1
-    return at - start in accumulate(map(len, parts_of(text[start : rest.end()])))
+    word = WORD.findall(text, start, at + 2 * WORD_LENGTH)[0]  # a longer one has no parts
+    return at - start in accumulate(map(len, parts_of(word)))

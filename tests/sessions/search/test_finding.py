@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import turnkeep
 from tests.support.turns import ask_for_tools, turn
 from turnkeep import File, InvalidInput, Message, Text
+from turnkeep.search import words
 from turnkeep.testing import Fault, inject
 
 
@@ -242,6 +243,15 @@ def test_a_message_with_a_huge_vocabulary_is_indexed(store, session):
     )
     [hit] = store.search("needle")
     assert len(hit.snippet) < 250 and index_rows(store) == 1
+
+
+def test_a_long_word_is_not_read_again_for_each_time_that_it_holds_the_query(monkeypatch):
+    read, parts_of = [], words.parts_of
+    monkeypatch.setattr(words, "parts_of", lambda word: read.append(len(word)) or parts_of(word))
+    with turnkeep.open(":memory:") as store:
+        store.create().add_user(f"{'gattaca' * 300} gattaca")
+        assert [len(hit.highlights) for hit in store.search("gattaca")] == [1]
+    assert max(read) < 200
 
 
 def test_a_session_filter_of_the_wrong_type_is_refused(store):
