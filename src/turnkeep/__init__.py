@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     # isort: off
+    from turnkeep import aio as aio
     from turnkeep.following.events import FollowEvent as FollowEvent
     from turnkeep.history.notices import missing_result as missing_result
     from turnkeep.interchange.exporting import export_session as export_session
@@ -185,6 +186,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
+        if name == "aio":
+            return import_module("turnkeep.aio")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'turnkeep' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"turnkeep.{_MODULE_OF[name]}"), name)
