@@ -3,7 +3,7 @@
 from typing import Literal
 
 from turnkeep.model.messages import Message, ToolCall
-from turnkeep.model.turn import TurnStatus
+from turnkeep.model.turn import Ending, TurnStatus
 
 EventType = Literal["message", "text", "reasoning", "call", "status", "reset"]
 
@@ -11,7 +11,8 @@ EventType = Literal["message", "text", "reasoning", "call", "status", "reset"]
 class FollowEvent:
     """One event of `Store.follow`. It has the fields of its `type`, and no others.
 
-    - "message": `message` was stored. A reply replaces the partial text before it.
+    - "message": `message` was stored. A reply replaces the partial text before it. With a prompt,
+      `previous_ending` says how the turn before was stopped or failed, and is otherwise None.
     - "text", "reasoning": `text` is more of part `index` of the reply that will be `message_id`.
     - "call": the status of `call` changed.
     - "status": the turn's `status` changed; `reason` says why it failed.
@@ -26,6 +27,7 @@ class FollowEvent:
         "index",
         "message",
         "message_id",
+        "previous_ending",
         "reason",
         "status",
         "text",
@@ -33,6 +35,7 @@ class FollowEvent:
     )
 
     message: Message
+    previous_ending: Ending | None
     text: str
     message_id: str
     index: int

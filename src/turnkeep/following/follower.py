@@ -107,7 +107,8 @@ class Follower:
                 continue
             if change.role == "assistant":
                 self._place, self._position = replace(self._place, shown=Shown()), (None, 0)
-            self._say(FollowEvent("message", message=change), step=within, anchor=change.id)
+            event = FollowEvent("message", message=change, previous_ending=step.endings.get(change.id))
+            self._say(event, step=within, anchor=change.id)
         self._place = replace(self._place, head=step.head, floor=step.floor, is_held=is_held, step=None)
         if self._events:
             self._events[-1] = (self._events[-1][0], self._place)

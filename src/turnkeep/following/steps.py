@@ -1,14 +1,18 @@
 """What some more entries of a branch change in its transcript. The same step always gives the same list."""
 
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from turnkeep.engine.view import View
 from turnkeep.following.cursors import Place
+from turnkeep.history.conversation import Conversation
 from turnkeep.history.transcript import shown
-from turnkeep.history.turns import calls_named
-from turnkeep.model.entries import number_of
+from turnkeep.history.turns import calls_named, opens_round
+from turnkeep.model.entries import Entry, Note, Sent, number_of
 from turnkeep.model.messages import Message, ToolCall, ToolResult
-from turnkeep.storage.log.reading import SEGMENT_ENTRIES, clip
+from turnkeep.model.turn import TURN_NOTE, Ending
+from turnkeep.storage.log.reading import SEGMENT_ENTRIES, Run, clip
 
 
 class Step(NamedTuple):
@@ -16,6 +20,7 @@ class Step(NamedTuple):
     changes: list[Message | ToolCall]
     floor: int
     has_running_call: bool
+    endings: dict[str, Ending]  # by a prompt's id: how the turn before it was stopped, or failed
 
 
 def take_step(view: View, place: Place, head: int, is_held: bool) -> Step:
@@ -50,7 +55,34 @@ def take_step(view: View, place: Place, head: int, is_held: bool) -> Step:
     for message in (one for first, entries in new for one in shown(first, entries, markers=False)):
         keys = [part.call_key for part in message.parts if isinstance(part, ToolResult)]
         changes += [*(changed.pop(key) for key in keys if key in changed), message]
-    return Step(head, [*changes, *changed.values()], floor, bool(running) and is_held)
+    endings = dict(_endings(view, place.head, new))
+    return Step(head, [*changes, *changed.values()], floor, bool(running) and is_held, endings)
+
+
+def _endings(view: View, told: int, new: list[Run]) -> Iterator[tuple[str, Ending]]:
+    """The next prompt may come so soon that no follower sees the status in between."""
+    entries = [entry for run in new for entry in run.entries]
+    for at, entry in enumerate(entries):
+        if isinstance(entry, Message) and entry.is_prompt:
+            before = (entries[index] for index in reversed(range(at)))
+            if ending := _last_ending(chain(before, _entries_back(view, told))):
+                yield entry.id, ending
+
+
+def _entries_back(view: View, tip: int) -> Iterator[Entry]:
+    for span in view.log.branch_back(tip) if tip else ():
+        for run in view.log.walk([span], backwards=True):
+            yield from reversed(run.entries)
+
+
+def _last_ending(backwards: Iterable[Entry]) -> Ending | None:
+    for entry in backwards:
+        if isinstance(entry, Note) and entry.name == TURN_NOTE:
+            (probe := Conversation()).apply(1, [entry])
+            return probe.ending if probe.status in ("stopped", "failed") else None
+        if isinstance(entry, Sent) or opens_round(entry):
+            break
+    return None
 
 
 def _as_told(call: ToolCall, is_held: bool) -> tuple[object, ...]:

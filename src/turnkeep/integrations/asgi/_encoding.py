@@ -97,7 +97,7 @@ class Encoder(ABC):
             return
         self._send_steps(turn, outcome)
         if outcome and not self._done:
-            self._finish(outcome, self._turns.failure)
+            self._finish(outcome, self._turns.failure(turn))
 
     def _find(self) -> Turn | None:
         for turn in reversed(self._turns.all):

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from turnkeep import File, FollowEvent, Message, Reasoning, Text, ToolCall, ToolResult
+from turnkeep import Ending, File, FollowEvent, Message, Reasoning, Text, ToolCall, ToolResult
 
 Kind = Literal["text", "reasoning"]
 Outcome = Literal["finished", "waiting", "stopped", "failed"]
@@ -52,6 +52,7 @@ class Turn:
     prompt: Message | None  # None for what an assistant said before any prompt
     steps: list[Step] = field(default_factory=list)
     last_reply: Message | None = None
+    ending: Ending | None = None  # known once the next prompt has come
 
     @property
     def id(self) -> str:
@@ -87,6 +88,8 @@ class Turns:
             if event.text:
                 self._step(event.message_id).pieces.append(Piece(event.type, event.text))
         elif event.type == "message":
+            if event.previous_ending and self.all:
+                self.all[-1].ending = event.previous_ending
             self._add(event.message)
         elif event.type == "call":
             self.calls[event.call.key] = event.call
@@ -142,6 +145,8 @@ class Turns:
     def outcome(self, turn: Turn) -> Outcome | None:
         """None while the turn is under way."""
         if turn is not self.all[-1]:
+            if turn.ending:
+                return "failed" if turn.ending.status == "failed" else "stopped"
             last = turn.last_reply
             return "stopped" if last is None or last.stopped or last.interrupted else "finished"
         ends: dict[str, Outcome] = {"waiting": "waiting", "stopped": "stopped", "failed": "failed"}
@@ -150,9 +155,9 @@ class Turns:
         # A session is unfinished for its next input too, which may have to wait for a worker.
         return "finished" if turn.is_answered and self._status == "unfinished" else None
 
-    @property
-    def failure(self) -> str:
-        return (self._errors and self._reason) or "The answer failed."
+    def failure(self, turn: Turn) -> str:
+        reason = turn.ending.reason if turn.ending else self._reason
+        return (self._errors and reason) or "The answer failed."
 
     def state_of(self, key: str, outcome: Outcome | None) -> CallState:
         """Once a turn has ended, none of its calls looks as if it might still run."""
