@@ -139,6 +139,44 @@ async def test_a_yes_or_no_from_authorize_is_not_taken_for_a_namespace(serve, ve
             await client.get("/chat/s")
 
 
+@on_sqlite
+@on_a_loop
+async def test_a_mistake_in_authorize_is_named(serve):
+    async def with_a_name_for_metadata(request, id):
+        request.state.session_metadata = "ann"
+        return "acme"
+
+    for authorize, named in (
+        (lambda *_: "acme", "async def"),
+        (with_a_name_for_metadata, "session_metadata"),
+    ):
+        async with serve(authorize, running=False) as client:
+            with pytest.raises(TypeError, match=named):
+                await client.get("/chat/s")
+
+
+@on_a_loop
+async def test_a_person_is_erased_by_the_metadata_from_authorize_also_in_mid_answer(serve, acme, caplog):
+    async def by_person(request, id):
+        person = request.headers["person"]
+        request.state.session_metadata = {"user": person, person: True}
+        return "acme"
+
+    async with serve(by_person) as client:
+        ann, bob = {"person": "ann"}, {"person": "bob"}
+        await client.post("/ag-ui", json=run(ag_user("hello"), threadId="edited"), headers=ann)
+        await client.post("/chat", json=chat(user("hi"), id="edited", messageId="u1"), headers=bob)
+        await client.post("/chat", json=chat(user("hello"), id="other"), headers=bob)
+        assert acme.read("edited").info().metadata == {"ann": True, "bob": True, "user": "ann"}
+        stream = asyncio.create_task(client.post("/chat", json=chat(user("talk")), headers=ann))
+        await eventually(lambda: len(acme.sessions()) == 3 and FIRST_HALF in texts(acme.read("s")))
+        erasure = await aio.Store(acme).erase(metadata={"user": "ann"})
+        assert (sorted(erasure.sessions), events(await stream)[-1]["type"]) == (["edited", "s"], "abort")
+        await eventually(lambda: not client.worker._attempts)
+    assert [info.id for info in acme.sessions()] == ["other"]
+    assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+
+
 @on_a_loop
 async def test_nothing_crosses_tenants_or_sessions(serve, acme, tmp_path):
     async with serve() as client:
@@ -374,6 +412,31 @@ def test_the_encoders_work_on_a_plain_follower(store, session):
         stream = "".join(map(encoder.encode, followed))
         assert said(stream) == "Done." and encoder.done and "NaN" not in stream.replace('\\":NaN', "")
     assert json.loads(ui_messages(followed)[1]["parts"][1]["input"]) == {"__proto__": 1}
+
+
+@pytest.mark.parametrize("looks_in_between", [False, True])
+def test_how_a_turn_ended_is_still_told_after_the_next_prompt(store, session, looks_in_between):
+    stop, fail = store.control("s").stop, lambda: session.fail("No credit.")
+    followed = []
+
+    def look():
+        followed.extend(store.follow("s", after=followed[-1].cursor if followed else None, timeout=0))
+
+    for number, steps in enumerate([[stop], [fail], [stop, session.retry], []]):
+        session.add_user("hello", key=f"u{number}")
+        session.finish_tool(ask_for_tools(session, "look")[0], "done")
+        for step in steps:
+            step()
+        if looks_in_between:
+            look()
+    look()
+    prompts = [event for event in followed if event.type == "message" and event.message.is_prompt]
+    told = [event.previous_ending and event.previous_ending.status for event in prompts]
+    assert told == [None, "stopped", "failed", None]
+    shown = [message.get("metadata") for message in ui_messages(followed)[1::2]]
+    assert shown == [{"status": "stopped"}, {"status": "failed"}, None, None]
+    for key, last in (("u0", {"type": "abort"}), ("u1", {"type": "error", "errorText": "No credit."})):
+        assert events("".join(map(AiSdkEncoder(key, send_errors=True).encode, followed)))[-1] == last
 
 
 @on_sqlite

@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import threading
 import time
 
@@ -6,7 +7,7 @@ import pytest
 
 import turnkeep
 from tests.support.chat_service import FIRST_HALF, SECOND_HALF, scripted_turn
-from tests.support.children import run_python
+from tests.support.children import run_python, running_python
 from tests.support.event_loop import eventually, on_a_loop
 from tests.support.turns import texts
 from turnkeep import aio
@@ -28,7 +29,8 @@ def new_worker(open_store, turn):
 
 
 def reaches(store, status, id="s"):
-    return eventually(lambda: store.read(id).status == status and not store.read(id).inputs.pending())
+    # In this order: with the lease taken and the input not yet promoted, the status is still "idle".
+    return eventually(lambda: not store.read(id).inputs.pending() and store.read(id).status == status)
 
 
 def shows(store, *expected, id="s"):
@@ -51,6 +53,16 @@ async def test_a_prompt_is_answered_once_however_often_it_is_submitted(store, ne
             await one.submit("s", "other", namespace="acme", key="k")
     assert texts(store.namespace("acme").read("s")) == ["hello", "You said: hello"]
     assert store.sessions() == []
+
+
+@on_a_loop
+async def test_a_submission_adds_the_metadata_that_the_session_lacks(store, new_worker):
+    worker = new_worker()
+    await worker.submit("s", "one", metadata={"user": "ann"})
+    await worker.submit("s", "two", metadata={"user": "bob", "plan": "free"})
+    await worker.submit("t", "one")
+    assert store.read("s").info().metadata == {"plan": "free", "user": "ann"}
+    assert store.erase(metadata={"user": "ann"}).sessions == ["s"]
 
 
 @on_a_loop
@@ -294,8 +306,9 @@ async def test_leaving_lets_a_running_tool_end_if_it_is_quick(store, new_worker,
     assert (reader.status, reader.transcript()[1].tool_calls[1].status) == ("unfinished", status)
 
 
+@pytest.mark.parametrize("fate", ["takeover", "erase"])
 @on_a_loop
-async def test_a_turn_whose_session_is_taken_over_is_cancelled(store, new_worker):
+async def test_a_silent_turn_whose_session_is_taken_away_is_cancelled(store, new_worker, fate):
     begun, ended = asyncio.Event(), asyncio.Event()
 
     async def turn(session):
@@ -308,8 +321,8 @@ async def test_a_turn_whose_session_is_taken_over_is_cancelled(store, new_worker
     async with new_worker(turn) as worker:
         await worker.submit("s", "hello")
         await begun.wait()
-        with store.resume("s", takeover=True):
-            await asyncio.wait_for(ended.wait(), 20)
+        store.resume("s", takeover=True) if fate == "takeover" else store.erase(everything=True)
+        await asyncio.wait_for(ended.wait(), 20)
 
 
 @on_a_loop
@@ -338,20 +351,55 @@ async def test_only_the_turn_itself_can_resume_its_session(store, new_worker):
         await eventually(lambda: seen == ["busy", False, True, "done"])
 
 
+SERVED_IN_THE_BLOCK = """
+    import asyncio, sys, turnkeep
+
+    async def turn(session):
+        print("begun")
+        await asyncio.Event().wait()
+
+    async def main():
+        async with turnkeep.aio.open(sys.argv[1]) as store, turnkeep.aio.Worker(store, turn) as worker:
+            if sys.argv[2] == "nothing":
+                await worker.submit("s", "hello")
+                await asyncio.Event().wait()
+            import uvicorn
+            from turnkeep.integrations.asgi import chat_app
+
+            server = uvicorn.Server(uvicorn.Config(chat_app(worker, print), port=0, log_level="error"))
+            await asyncio.gather(server.serve(), worker.submit("s", "hello"))
+
+    asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("new_target", "server"), [("sqlite", "uvicorn"), ("postgresql", "nothing")], indirect=["new_target"]
+)
+def test_an_unhandled_sigterm_hands_over_and_then_ends_the_process(store, target, server):
+    with running_python(SERVED_IN_THE_BLOCK, target, server) as child:
+        assert child.stdout.readline() == "begun\n"
+        child.terminate()
+        assert child.wait(20) == -signal.SIGTERM
+    assert store._db.query("SELECT status, token, tries FROM sessions") == [("unfinished", 0, 0)]
+
+
 KILLED_BY_ONE_TURN = """
     import asyncio, os, sys
     from turnkeep import aio
 
     async def turn(session):
-        await asyncio.sleep(0.05 if session.id == "poison" else 0.2)
         if session.id == "poison":
+            await asyncio.sleep(0.05)
             os.kill(os.getpid(), 9)
+        await asyncio.sleep(0.2)
         async with session.reply(await session.history("anthropic")) as reply:
             await reply.write("ok")
 
     async def main():
         async with aio.open(sys.argv[1]) as store, aio.Worker(store, turn, max_tries=3):
-            while await store.sessions(status="unfinished") or await store.sessions(status="running"):
+            readers = [store.sync.read(id) for id in ("a", "poison", "b")]
+            while any(one.inputs.pending() or one.status not in ("idle", "failed") for one in readers):
                 await asyncio.sleep(0.05)
 
     from turnkeep.storage import dispatch
@@ -388,6 +436,8 @@ async def test_a_bad_submission_stores_nothing(store, new_worker):
         ("s", "x", {"if_busy": "wait"}),
         ("s", "x", {"key": ""}),
         ("", "x", {}),
+        ("s", "x", {"metadata": "ann"}),
+        ("s", "x", {"metadata": {"user": object()}}),
     ]:
         with pytest.raises(turnkeep.InvalidInput):
             await worker.submit(id, content, **options)

@@ -11,7 +11,9 @@ from turnkeep.model.turn import TurnStatus
 from turnkeep.state import checks
 from turnkeep.state.checks import Directory
 from turnkeep.storage import catalog
-from turnkeep.storage.database import Source
+from turnkeep.storage import details as stored
+from turnkeep.storage.codec import Codec
+from turnkeep.storage.database import Source, Transaction
 
 LABELS = ("channel", "workspace", "trace", "source")
 
@@ -119,6 +121,13 @@ def update(view: View, given: Update) -> SessionInfo:
 
     view.write("update", lambda tx: catalog.update(tx, view.codec, view.state.log, **changes))
     return info(view, view.db)
+
+
+def add_metadata(tx: Transaction, codec: Codec, log: int, metadata: Mapping[str, Any]) -> None:
+    """A key keeps its first value, so that one person cannot hide a chat from the erasure of another."""
+    known = stored.read(tx, codec, [log])[log]["metadata"] if metadata else {}
+    if new := {key: value for key, value in metadata.items() if key not in known and value is not None}:
+        catalog.update(tx, codec, log, metadata=new)
 
 
 def info(view: View, source: Source) -> SessionInfo:

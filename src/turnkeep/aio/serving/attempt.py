@@ -98,6 +98,8 @@ class Attempt:
                 await self._run_claimed(claim)
         except LeaseLost:
             log.warning("%s was taken over by another writer", self._name)
+        except SessionNotFound:
+            log.warning("%s was removed in the middle of its turn", self._name)
         except Exception as error:
             is_foreseen = isinstance(error, StorageError)
             log.error("%s is left for another try: %s", self._name, error, exc_info=not is_foreseen)

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 from turnkeep.aio.bridge import off_loop
 from turnkeep.aio.serving import queueing
@@ -15,6 +16,7 @@ from turnkeep.aio.store import Store
 from turnkeep.engine.content import Content
 from turnkeep.model.errors import InvalidInput, InvalidState, StorageError
 from turnkeep.model.limits import checked_id
+from turnkeep.state.at_exit import LastTask
 from turnkeep.state.inputs import Input
 from turnkeep.storage import catalog, dispatch
 from turnkeep.storage.dispatch import Ready
@@ -24,6 +26,7 @@ log = logging.getLogger("turnkeep")
 _POLL_SECONDS = 0.1
 _SWEEP_SECONDS = 0.25
 _SECONDS_WITHOUT_A_KEY = 10
+_SECONDS_TO_HAND_OVER = 5
 
 
 class Worker:
@@ -32,7 +35,8 @@ class Worker:
     Workers of one `name` share their sessions through the store. Each runs `concurrency` turns at most. A
     turn that raises, or whose worker dies, gets `max_tries` in all and then fails; after an exception the
     next try waits `retry_delay` seconds, doubled each time. A session holds `max_queued` inputs at most.
-    Leaving the block hands the sessions over, after giving running tools `tool_grace` seconds to end.
+    Leaving the block hands the sessions over, after giving running tools `tool_grace` seconds to end. So
+    does a SIGTERM that the program does not handle itself, before it ends the process.
     """
 
     def __init__(
@@ -84,16 +88,18 @@ class Worker:
         namespace: str | None = None,
         key: str | None = None,
         if_busy: IfBusy = "queue",
+        metadata: Mapping[str, Any] | None = None,
     ) -> Input:
         """Store a prompt for that session, which is created if need be. A repeated `key` adds nothing.
 
         While a turn is under way, the prompt waits for its end ("queue"), joins it before the next request
         to the model ("steer"), stops it ("interrupt"), or raises `SessionBusy` ("reject").
+        The session gets those keys of `metadata` that it does not have yet.
         It also works outside the block, in a process that runs no turns.
         """
         store, name = self._tenant(namespace).sync, self._policy.name
         input = await off_loop(
-            lambda: queueing.submit(store, name, id, content, key, if_busy, self._max_queued)
+            lambda: queueing.submit(store, name, id, content, key, if_busy, self._max_queued, metadata)
         )
         if if_busy == "interrupt":
             self._next_watch = 0
@@ -121,13 +127,21 @@ class Worker:
             raise InvalidState("this worker is already running; make another, or leave its block first")
         if self._db.settings.read_only:
             raise InvalidState("a worker writes, and this store was opened read-only", code="read_only")
-        self._woken = asyncio.Event()
-        self._poller = asyncio.create_task(self._poll(), name="turnkeep worker")
+        self._woken, loop = asyncio.Event(), asyncio.get_running_loop()
+        poller = self._poller = asyncio.create_task(self._poll(), name="turnkeep worker")
+        # Uvicorn, too, raises the signal again once it has shut down, and so never returns to this block.
+        self._on_sigterm = LastTask(
+            lambda: asyncio.run_coroutine_threadsafe(self._hand_over(poller), loop),
+            self._tool_grace + _SECONDS_TO_HAND_OVER,
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
         poller, self._poller = self._poller, None
         assert poller is not None
+        await self._hand_over(poller)
+
+    async def _hand_over(self, poller: asyncio.Task[None]) -> None:
         poller.cancel()
         attempts = self._attempts.copy()
         try:
@@ -135,7 +149,10 @@ class Worker:
         finally:
             for attempt in attempts.values():
                 attempt.call_off()
-            await asyncio.wait([poller, *attempts])
+            try:
+                await asyncio.wait([poller, *attempts])
+            finally:
+                self._on_sigterm.end()
 
     async def _poll(self) -> None:
         is_failing = False

@@ -1,9 +1,10 @@
 """The routes: who may ask, what is too much, and how errors and streams go over HTTP."""
 
 import asyncio
+import inspect
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -52,7 +53,8 @@ def chat_app(
     """An ASGI app that serves the worker's sessions to `useChat` of the Vercel AI SDK, and to AG-UI.
 
     `authorize(request, session_id)` is awaited for every request. It returns the namespace, or None for
-    a 403. `if_busy` is that of `Worker.submit`. A stream is never silent for `keep_alive` seconds.
+    a 403. It may set `request.state.user`, for who decides a call, and `request.state.session_metadata`,
+    which like `if_busy` goes to `Worker.submit`. A stream is never silent for `keep_alive` seconds.
     """
     if not isinstance(worker, aio.Worker):
         raise InvalidInput(f"give a turnkeep.aio.Worker, not a {type(worker).__name__}")
@@ -156,12 +158,17 @@ class _Routes:
         async def body_again() -> Message:
             return {"type": "http.request", "body": body}
 
-        namespace = await self.authorize(Request(request.scope, body_again), id)
-        if namespace is None:
+        verdict = self.authorize(Request(request.scope, body_again), id)
+        if not inspect.isawaitable(verdict):
+            raise TypeError("authorize is awaited; define it with `async def`")
+        if (namespace := await verdict) is None:
             raise _Forbidden("this request is not allowed")
         if not isinstance(namespace, str):
             raise TypeError(f"authorize returns a namespace or None, not a {type(namespace).__name__}")
-        return Chat(self.worker, namespace, id, self.if_busy)
+        metadata = getattr(request.state, "session_metadata", {})
+        if not isinstance(metadata, Mapping):
+            raise TypeError(f"request.state.session_metadata is a dict, not a {type(metadata).__name__}")
+        return Chat(self.worker, namespace, id, self.if_busy, metadata)
 
     def _stream(self, chat: Chat, encoder: Encoder) -> Response:
         return _Stream(self._chunks(chat, encoder), headers=encoder.headers)

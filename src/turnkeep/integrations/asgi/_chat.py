@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Literal
+from typing import Any, Literal
 
 from turnkeep import (
     File,
@@ -29,7 +29,10 @@ _DENIED = "The user denied this call."
 
 
 class Chat:
-    def __init__(self, worker: aio.Worker, namespace: str, id: str, if_busy: IfBusy) -> None:
+    def __init__(
+        self, worker: aio.Worker, namespace: str, id: str, if_busy: IfBusy, metadata: Mapping[str, Any]
+    ) -> None:
+        self._metadata = metadata
         self._worker, self._namespace, self.id, self._if_busy = worker, namespace, id, if_busy
         self.store = worker.store.namespace(namespace)
         self.awaited: Input | None = None  # the input whose turn the request is waiting for
@@ -48,11 +51,18 @@ class Chat:
                 await session.regenerate(old.id)
         elif not await self._is_same(old, prompt) or (edits_are_explicit and old is not prompts[-1]):
             async with self._taken() as session:
+                await self._add_metadata(session)
                 await session.rewind(old.id)
                 await session.add_user(prompt.parts, key=key_for_edit(prompt.id))
         elif old is not prompts[-1]:
             return None
         return prompt.id
+
+    async def _add_metadata(self, session: aio.Session) -> None:
+        """As `submit` does, which an edit does not go through."""
+        known = (await session.info()).metadata
+        if new := {key: value for key, value in self._metadata.items() if key not in known}:
+            await session.update(metadata=new)
 
     async def _decide(self, decisions: list[Decision], by: str | None, *, strict: bool) -> None:
         if not decisions:
@@ -83,7 +93,12 @@ class Chat:
     async def _submit(self, prompt: Prompt, *, may_edit: bool) -> str:
         try:
             self.awaited = await self._worker.submit(
-                self.id, prompt.parts, namespace=self._namespace, key=prompt.id, if_busy=self._if_busy
+                self.id,
+                prompt.parts,
+                namespace=self._namespace,
+                key=prompt.id,
+                if_busy=self._if_busy,
+                metadata=self._metadata,
             )
         except InvalidInput as error:
             if error.code != "key_conflict" or not may_edit:
