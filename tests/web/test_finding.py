@@ -42,6 +42,19 @@ def test_a_search_hit_opens_unfolded_at_its_message_far_back(tab, viewer, sessio
     expect(tab.locator(".chosen").get_by_text("the quokka was here")).to_be_in_viewport()
 
 
+# The browser parses each page without drawing it, which is many times quicker.
+READ_ALL_PAGES = """async () => {
+    const snippets = [];
+    for (let page = document, address; ; ) {
+        snippets.push(...[...page.querySelectorAll(".snippet")].map((one) => one.textContent));
+        const more = [...page.querySelectorAll(".pager a")].find((one) => one.text === "More results");
+        if (!more) return [snippets, address];
+        address = more.getAttribute("href");
+        page = new DOMParser().parseFromString(await (await fetch(address)).text(), "text/html");
+    }
+}"""
+
+
 def test_two_thousand_hits_page_through_once_each(tab, viewer, store):
     for first in range(0, 2000, 100):
         with store.create() as session:
@@ -51,13 +64,10 @@ def test_two_thousand_hits_page_through_once_each(tab, viewer, store):
     in_order = [hit.snippet.split()[-1] for hit in store.search("bilby", limit=0)]
     tab.goto(viewer.url("/search", q="bilby"))
     expect(tab.locator(".count")).to_have_text("1 to 40 of 2,000 hits")
-    seen = []
-    while True:
-        seen += [text.split()[-1] for text in tab.locator(".snippet").all_text_contents()]
-        if not (more := tab.get_by_text("More results")).count():
-            break
-        tab.goto(viewer.origin + more.get_attribute("href"))
+    snippets, last = tab.evaluate(READ_ALL_PAGES)
+    seen = [text.split()[-1] for text in snippets]
     assert seen == in_order and len(set(seen)) == 2000
+    tab.goto(viewer.origin + last)
     tab.get_by_text("Previous results").click()
     expect(tab.locator(".snippet").first).to_contain_text(in_order[1920])
 
@@ -92,7 +102,7 @@ def test_the_list_finds_the_sessions_that_wait_or_failed(tab, viewer, store, tmp
             elif prompt == "fails":
                 session.fail("no credit")
     tab.goto(viewer.url("/", project=str(tmp_path)))
-    tab.get_by_label("Turn").select_option("Waiting or failed")
+    tab.get_by_role("combobox", name="Turn").select_option("Waiting or failed")
     tab.get_by_role("button", name="Apply").click()
     expect(tab.locator(".row .badge")).to_have_text(["Failed", "Waiting"])
     tab.locator(".row").first.click()

@@ -99,13 +99,13 @@ STEPPING_AGENT = """
         reply.write(" see"), step()
     step()
     session.add_user("do it")
-    late, held, killed = ask_for_tools(session, "late", "held", "killed")
+    late, held = ask_for_tools(session, "late", "held")
     step()
     session.start_tool(late), step()
     session.hold_tool(held), step()
     session.add_user("meanwhile"), step()
     session.finish_tool(late, "at last"), step()
-    session.start_tool(killed), step()
+    session.start_tool(ask_for_tools(session, "killed")[0]), step()
 """
 
 

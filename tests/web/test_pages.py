@@ -135,7 +135,8 @@ def test_real_sessions_of_each_tool_open_on_every_tab(corpus_store):
             for path in ("/session", "/session/branches", "/session/request", "/session/usage"):
                 assert viewer.get(path, id=info.id).status_code == 200, (path, info.id)
         [failed] = (info.id for info in sessions if info.id.startswith("ffae836b"))
-        assert "400" in viewer.get("/session/export", id=failed).text.partition('class="error"')[2][:2000]
+        exported = viewer.get("/session/export", id=failed).text
+    assert any(error.startswith("400") for error in re.findall('class="error"><pre><code>(.*)', exported))
 
 
 def test_every_link_on_a_sessions_pages_answers(viewer, store, tmp_path):
@@ -185,7 +186,12 @@ def test_every_message_has_a_link_and_a_time(viewer, session):
     session.compact("summary")
     session.append([Message("system", [Text("a < b and c > d")])])
     page = viewer.page("/session", id=session.id)
-    assert len(page.find("a", "permalink")) == len(page.find("a", "raw")) == len(session.transcript()) == 6
+    assert (
+        len(page.find("a", "permalink"))
+        == len(page.find("a", "raw"))
+        == len(session.transcript(markers=True))
+        == 6
+    )
     assert page.text.count("a < b and c > d") == 2
 
 
@@ -219,12 +225,15 @@ def test_forks_keep_their_point_and_their_rows_through_a_rewind_and_an_archiving
         assert ["answer to second" in row for row in rows(id)] == [True] * 3
 
 
-def test_a_session_is_found_by_its_title_and_one_with_no_folder_from_the_sidebar(viewer, store):
-    with store.create(title="About the antechinus") as session:
-        turn(session, "hello")
+def test_a_session_is_found_by_its_title_and_one_with_no_folder_from_the_sidebar(viewer, store, tmp_path):
+    chat = [{"role": "user", "content": "hello"}, {"role": "assistant", "content": "answer to hello"}]
+    (path := tmp_path / "chat.json").write_text(json.dumps(chat))
+    turnkeep.import_sessions(store, path)
+    [info] = (one for one in store.sessions(limit=0) if not one.directory)
+    store.control(info.id).update(title="About the antechinus")
     [hit] = row_links(viewer.page("/search", q="antechinus"))
     assert "answer to hello" in viewer.follow(hit).text
-    [entry] = re.findall(r'href="([^"]*)"[^>]*>\s*<span>No folder', viewer.get("/").text)
+    [entry] = re.findall(r'href="([^"]*)"[^>]*>\s*<span>\(no folder', viewer.get("/").text)
     assert "About the antechinus" in viewer.follow(html.unescape(entry)).text
 
 

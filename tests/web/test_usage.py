@@ -19,7 +19,7 @@ def test_the_charts_show_tokens_by_day_and_model_calls_by_tool_and_the_cache_hit
     text = viewer.page("/usage").text
     assert "Input tokens4k" in text and "Cache hit rate75%" in text
     assert "4,600 tokens, cache hits 75%" in text
-    assert "large 1 3.5k 90%" in text and "small 1 1.1k 30%" in text and "grep 2 1" in text
+    assert "large 1 3,500 90% Unknown" in text and "small 1 1,100 30% Unknown" in text and "grep 2 1" in text
     own = viewer.page("/session/usage", id=session.id).text
     assert "Cache hit rate90%" in own and "small" not in own
 
