@@ -33,4 +33,5 @@ def test_only_optional_additions_pass(new, is_break):
 def test_type_checkers_see_the_names_that_load_lazily():
     tree = ast.parse(Path(turnkeep.__file__).read_text())
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
-    assert sorted(name.asname for node in imports for name in node.names if name.asname) == turnkeep.__all__
+    seen = sorted(name.asname for node in imports for name in node.names if name.asname)
+    assert seen == sorted([*turnkeep.__all__, "aio"])
