@@ -40,6 +40,13 @@ def test_results_without_an_id_answer_the_steps_calls_or_stand_alone(store, tmp_
     assert (sum(m.is_prompt for m in transcript), sum(bool(m.usage) for m in transcript)) == (1, 1)
 
 
+def test_a_step_of_an_unknown_speaker_is_never_taken_for_a_prompt(store, tmp_path):
+    document = trajectory(step("User", "one"), step(" Agent", "1"), step("critic", "Too short"))
+    [file] = turnkeep.import_sessions(store, write(tmp_path / "t.json", document)).files
+    assert [(m.role, m.text) for m in store.read("run").transcript()] == [("user", "one"), ("assistant", "1")]
+    assert "its source is 'critic'" in file.problems[0]
+
+
 def test_a_step_that_replaces_the_context_is_a_compaction(store, tmp_path):
     extra = {"context_management": {"type": "compaction", "boundary": "replace"}}
     steps = (

@@ -1,3 +1,5 @@
+import pytest
+
 import turnkeep
 from tests.support.transcripts import (
     ON_ONE_DATABASE,
@@ -49,6 +51,15 @@ def test_a_reply_that_a_prompt_split_in_two_is_one_request(store, tmp_path, monk
     for space in (store, store.namespace("new")):
         total = take(space, path).usage.total()
         assert (total.requests, total.input_tokens, total.output_tokens, total.tool_calls) == (1, 10, 7, 1)
+
+
+@pytest.mark.parametrize("spelling", [float, str])
+@pytest.mark.parametrize("more", [{}, {"iterations": [{"type": "message"}]}])
+def test_counts_that_another_tool_respelled_are_read(store, tmp_path, spelling, more):
+    usage = {"input_tokens": spelling(10), "output_tokens": spelling(7), **more}
+    lines = [*claude_chain("one"), claude_line("a", "u0", "assistant", "1", usage=usage)]
+    total = take(store, write(tmp_path / "s.jsonl", lines)).usage.total()
+    assert (total.input_tokens, total.output_tokens) == (10, 7)
 
 
 def test_a_rewound_turn_is_an_earlier_branch(store, tmp_path):

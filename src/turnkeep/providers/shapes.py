@@ -83,6 +83,9 @@ def count(source: Any, *path: str) -> int:
     """A token count from a usage object, which hosts fill in unevenly."""
     for key in path:
         source = source.get(key) if type(source) is dict else None
+    if type(source) is not int and source:  # a tool that rewrote the JSON may have made it 12.0 or "12"
+        digits = str(source).removesuffix(".0") if type(source) in (float, str) else ""
+        source = int(digits) if digits.isdecimal() and len(digits) < 20 else 0
     return source if type(source) is int and 0 <= source < 2**62 else 0
 
 

@@ -122,10 +122,13 @@ class _Reader:
         references += [path for link in links if (path := as_text(link.get("trajectory_path")))]
         message = Message("user", list(self._content(step.get("message"))), time_ms=time_ms)
         message.metadata = rest_of(step, _MAPPED) | ({"subagent_trajectory_ref": links} if links else {})
-        if step["source"] == "agent":
+        speaker = as_text(step["source"]).strip().lower()
+        if speaker in ("agent", "assistant"):
             _make_reply(message, step, as_text(step.get("model_name") or agent.get("model_name")))
-        elif step["source"] == "system":
+        elif speaker == "system":
             message.role = "system"
+        elif speaker != "user":
+            raise ValueError(f"its source is {step['source']!r:.40}, and not user, agent or system")
         observed = self._observations(message.tool_calls, results, time_ms)
         management = as_object(as_object(step.get("extra")).get("context_management"))
         if management.get("boundary") == "replace" and not is_last:
