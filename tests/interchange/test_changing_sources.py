@@ -8,6 +8,7 @@ import turnkeep
 from tests.support.transcripts import ON_ONE_DATABASE, claude_chain, claude_line, make_database, take, write
 from turnkeep import Message, Text, Usage
 from turnkeep.interchange import importing
+from turnkeep.storage import bulk
 
 pytestmark = ON_ONE_DATABASE
 SESSION = "0" * 8 + "-0000" * 3 + "-" + "0" * 12
@@ -266,6 +267,20 @@ def test_a_better_importer_reads_files_again_and_doubles_nothing(store, tmp_path
         take(store, path)
     session = take(store, path)
     assert (len(session.transcript()), len(session.branches()), store.usage.total().requests) == (4, 1, 2)
+
+
+def test_requests_go_by_the_names_that_format_1_stored(store, tmp_path):
+    """Under other names, a fork that is read after an upgrade would count its parent's requests again."""
+    rest = claude_line("b", "u2", "assistant", "2", reply="msg_u1", usage={"output_tokens": 7})
+    write(tmp_path / "in/claude.jsonl", [*claude_chain("one", "1", "meanwhile"), rest])
+    totals = "event_msg", {"type": "token_count", "info": {"total_token_usage": {"input_tokens": 9}}}
+    rollout(tmp_path / "in", "cx", [], more=[said("user", "one"), said("assistant", "1"), totals])
+    turnkeep.import_sessions(store, tmp_path / "in")
+    records = bulk.records_by_kind(
+        store._db, store._scope.codec, "turnkeep.imported_requests", dict[bytes, str]
+    )
+    released = {"2e17f028a74d1bf384b4", "664a7376b9990f3e1fe4", "d4e68523c8c35520d596"}
+    assert {name.hex() for names in records for name in names} == released
 
 
 def test_requests_that_left_the_source_stay_counted(store, tmp_path):

@@ -217,6 +217,13 @@ def test_usage_agrees_with_the_messages(imported):
     }
 
 
+def test_claude_code_made_one_request_for_each_reply_id(imported):
+    store, report = imported
+    [file] = (file for file in report.files if file.path.name == "large-conversation.jsonl")
+    replies = {line["message"]["id"] for line in lines_of(file.path) if line["type"] == "assistant"}
+    assert store.read(file.imported[0]).usage.total().requests == len(replies)
+
+
 def test_every_session_survives_every_export(imported, tmp_path):
     store, report = imported
     # The 200 runs of tau-bench are all alike.

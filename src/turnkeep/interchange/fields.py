@@ -208,6 +208,11 @@ def add_usage(first: Usage | None, second: Usage, sign: int = 1) -> Usage:
     return Usage(*sums)
 
 
+def as_name(usage: Usage) -> tuple[int, ...]:
+    """The counts that go into a request's stored name, which must not change when `Usage` gains a field."""
+    return msgspec.structs.astuple(usage)[:5]
+
+
 def home_of(variable: str, default: str) -> Path:
     """A tool's folder: the environment `variable`, or else `default` under the user's home."""
     return Path(os.environ.get(variable) or Path.home() / default).expanduser()

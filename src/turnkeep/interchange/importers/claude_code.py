@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
-from msgspec.structs import astuple
+from msgspec.structs import replace
 
 from turnkeep.interchange.fields import (
     Json,
     add_usage,
     anthropic_usage,
     as_array,
+    as_name,
     as_object,
     as_text,
     as_time,
@@ -306,8 +307,8 @@ class _Thread:
             if earlier:  # a prompt typed meanwhile split the reply in two
                 message.usage = add_usage(usage, earlier, -1)
             self._billed[request] = usage
-        # Stored names were made from the first four counts.
-        name = request, message.time_ms, earlier and Usage(*astuple(earlier)[:4])
+        # Stored names were made without reasoning.
+        name = request, message.time_ms, earlier and as_name(replace(earlier, reasoning_tokens=0))
         number = self._draft.add(message, name if request else None)
         if usage and (first_name := self._first_names.setdefault(request, name)) != name and request:
             self._draft.count_as_one(first_name, name)

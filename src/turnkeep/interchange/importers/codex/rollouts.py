@@ -11,6 +11,7 @@ from turnkeep.interchange.fields import (
     as_array,
     as_count,
     as_harness,
+    as_name,
     as_object,
     as_text,
     as_time,
@@ -331,7 +332,7 @@ class _Rollout:
     def _request_name(self) -> object:
         # A fork repeats its ancestors' totals, so these name the same request in both. Stored names were
         # made without cache writes.
-        return self._lineage[-1], replace(self._totals, cache_write_tokens=0)
+        return self._lineage[-1], as_name(replace(self._totals, cache_write_tokens=0))
 
     def _settle(self) -> None:
         if self._reply and not self._reply.usage and self._usage:
