@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 import turnkeep
 from tests.support.children import run_cli
@@ -75,9 +76,14 @@ def seen_by_a_user(store):
     for info in store.sessions(limit=0, subagents=True):
         session, control = store.read(info.id), store.control(info.id)
         info = {name: getattr(info, name) for name in info.__struct_fields__ if name != "cursor"}
+        # A lease is not copied, so what is under way in the source is cut off in the copy.
+        info["status"] = info["status"].replace("running", "unfinished")
+        said = [
+            replace(one, live=False, interrupted=True) if one.live else one for one in session.transcript()
+        ]
         request = session.history("anthropic").request
         state = control.inputs.pending(), control.grants.all()
-        sessions[info["id"]] = info, session.transcript(), session.branches(), request, state
+        sessions[info["id"]] = info, said, session.branches(), request, state
     hits = [(hit.session_id, hit.message_id) for hit in store.search("needle")]
     return list(sessions.items()), hits, store.settings.all(), store.prompts.recent()
 
@@ -112,6 +118,7 @@ def test_everything_arrives_and_a_second_run_changes_nothing(open_store, other):
     for name in tenants:
         assert seen_by_a_user(other.namespace(name)) == seen_by_a_user(store.namespace(name))
     assert {hit.session_id for hit in other.search("needle")} == {"helper"}
+    assert (store.read("live").status, other.read("live").status) == ("running", "unfinished")
     with other.resume("live") as live:  # the lease stayed behind
         assert live.recovery.interrupted_reply.text == "half"
     with other.resume("main") as main:

@@ -17,13 +17,13 @@ def spoil(store, table, key, index):
     store._db.write("test", lambda tx: tx.run(f"UPDATE {table} SET data = ? WHERE {key} = ?", spoilt, value))
 
 
-def test_one_damaged_row_is_reported_and_the_rest_resumes(store, session, caplog):
+def test_one_damaged_row_is_reported_and_the_rest_resumes(store, open_store, session, caplog):
     session.add_user("go")
     session.run_tool(ask_for_tools(session, "t")[0], lambda: "result")
     say(session, "done")
     session.close()
     spoil(store, "entries", "position", 2)
-    resumed = store.resume("s")
+    resumed = open_store().resume("s")  # the first store still has it whole in memory
     assert [(found.first, found.last, found.reason) for found in resumed.recovery.damaged] == [
         (3, 3, "checksum mismatch")
     ]

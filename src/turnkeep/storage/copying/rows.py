@@ -27,7 +27,7 @@ LOG_TABLES = {
 }
 COPIED_TABLES = {*LOG_TABLES, "logs", "blobs", "data_keys", "erased_usage"}
 
-_LOCAL_COLUMNS = {"sessions": ("token", "holder", "expires_at"), "logs": ("parent",)}
+_LOCAL_COLUMNS = {"sessions": ("token", "holder", "expires_at", "closed_by"), "logs": ("parent",)}
 _PAYLOADS_A_PAGE, _ROWS_A_PAGE = 64, 2000
 
 Columns = dict[str, list[str]]
