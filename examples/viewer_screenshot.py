@@ -24,7 +24,7 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
         try:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-            tab = browser.new_page(viewport={"width": 1240, "height": 1150}, device_scale_factor=1.25)
+            tab = browser.new_page(viewport={"width": 1240, "height": 1300}, device_scale_factor=1.25)
             tab.goto(viewer.stdout.readline().strip())
             tab.get_by_text("Customers are charged twice").click()
             tab.wait_for_selector(".interrupted")

@@ -57,7 +57,7 @@ def session(store, tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
-    """Chromium, or the Firefox that TURNKEEP_TEST_FIREFOX names."""
+    """Chromium, or the Firefox that TURNKEEP_TEST_FIREFOX names. Firefox 153 ESR needs Playwright 1.58."""
     firefox = os.environ.get("TURNKEEP_TEST_FIREFOX")
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not (firefox or chromium):
