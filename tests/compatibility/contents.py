@@ -8,12 +8,14 @@ import os
 import msgspec
 
 from turnkeep.integrations.claude_agent_sdk import TurnkeepSessionStore
+from turnkeep.integrations.google_adk import TurnkeepSessionService
 from turnkeep.integrations.langgraph import TurnkeepSaver
 from turnkeep.integrations.openai_agents import TurnkeepSession
 from turnkeep.integrations.pydantic_ai import TurnkeepConversationStore
 from turnkeep.providers import FORMATS
 
 CLAUDE_KEY = {"project_key": "-project", "session_id": "claude"}
+KEY = bytes(range(32))
 
 
 def contents(store):
@@ -22,6 +24,8 @@ def contents(store):
         "prompts": store.prompts.recent(directory="/project"),
         "workflow": store.workflows.get("run"),
         "search": sorted((hit.session_id, hit.message_id) for hit in store.search("first")),
+        "usage": store.usage.total(),
+        "waiting": store.waiting_calls(),
         "frameworks": asyncio.run(_frameworks(store)),
     }
     for namespace in ("", "tenant"):
@@ -39,6 +43,7 @@ def _session(session, info):
         "transcripts": [session.transcript(branch=one.id, markers=True) for one in session.branches()],
         "context": session.items(info.id if info.id in FORMATS else "anthropic"),
         "calls": [session.needs_reply, session.open_calls],
+        "turn": [session.status, session.ending],
         "edits": session.files.edits(),
         "inputs": session.inputs.pending() + session.inputs.settled(),
         "entries": {name: session.entries.items(name) for name in session.entries.names()},
@@ -54,7 +59,11 @@ def _session(session, info):
 async def _frameworks(store):
     checkpoints = TurnkeepSaver(store).list({"configurable": {"thread_id": "weather-langgraph"}})
     conversation = await TurnkeepConversationStore(store).load("weather-pydantic")
+    adk = await TurnkeepSessionService(store).get_session(
+        app_name="weather", user_id="ann", session_id="weather-adk"
+    )
     return {
+        "adk": adk and [event.content.model_dump(mode="json", exclude_none=True) for event in adk.events],
         "openai": await TurnkeepSession("weather-openai", store).get_items(),
         "langgraph": [
             [one.text for one in saved.checkpoint["channel_values"].get("messages", ())]

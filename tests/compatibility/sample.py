@@ -1,6 +1,7 @@
 """Writes a store that uses every feature, with what it reads as: `python -m tests.compatibility.sample`.
 
-Run it once for each new format version. The stores of released versions never change.
+It makes an encrypted copy too. Run it once for each new format version.
+The stores of released versions never change.
 """
 
 import asyncio
@@ -9,18 +10,20 @@ import os
 import runpy
 import shutil
 import tempfile
-from contextlib import chdir, closing
+from contextlib import chdir, closing, suppress
 from pathlib import Path
 
 import apsw
 
 import turnkeep
-from tests.compatibility.contents import CLAUDE_KEY, contents
-from tests.support.children import ROOT
+import turnkeep.aio
+from tests.compatibility.contents import CLAUDE_KEY, KEY, contents
+from tests.support.children import ROOT, run_cli
 from tests.support.conversations import native_conversation
+from tests.support.encryption import in_base64
 from tests.support.repositories import make_repository
 from tests.support.spending import opening_event, spend
-from tests.support.turns import ask_for_tools, turn
+from tests.support.turns import ask_for_tools, say, turn
 from turnkeep import File, Message, Text
 from turnkeep.integrations.claude_agent_sdk import TurnkeepSessionStore
 from turnkeep.providers import FORMATS
@@ -107,13 +110,69 @@ def state(store):
     store.search("first")
 
 
+def turns(store):
+    with store.create("decided") as session:
+        session.add_user("go")
+        approved, denied, answered, _ = calls = ask_for_tools(
+            session, "approved", "denied", "answered", "held"
+        )
+        for call in calls:
+            session.hold_tool(call)
+    control = store.control("decided")
+    control.approve(approved.key, by="one")
+    control.deny(denied.key, "too much", by="another")
+    control.finish_tool(answered.key, "from outside", by="a webhook")
+    with store.create("stopped") as session:
+        session.add_user("go")
+        with suppress(turnkeep.Stopped), session.reply(session.history("anthropic")) as reply:
+            reply.write("cut of")
+            store.control("stopped").stop(by="the reader")
+    with store.create("failed") as session:
+        session.add_user("go")
+        session.fail("once")
+        session.retry()
+        session.fail("no credit")
+    with store.create("regenerated") as session:
+        session.add_user("go")
+        session.regenerate(say(session, "one way").id)
+        say(session, "another way")
+    worker = turnkeep.aio.Worker(turnkeep.aio.Store(store), answer, name="support")
+    asyncio.run(worker.submit("submitted", "go", key="request"))
+
+
+async def answer(session):
+    while session.status == "running":
+        async with session.reply(await session.history("anthropic")) as reply:
+            await reply.write("answered by a worker")
+
+
+def money(store):
+    with store.create("priced") as session:
+        session.goal.set("stay cheap", cost_budget="0.25")
+        session.add_user("go")
+        hour = {"cache_creation_input_tokens": 20, "cache_creation": {"ephemeral_1h_input_tokens": 20}}
+        spend(session, 30, service_tier="priority", **hour)
+    usage = {"input": 5, "output": 2, "cost": {"total": 0.125}}
+    reply = {"role": "assistant", "content": [{"type": "text", "text": "hi"}], "model": "m", "usage": usage}
+    lines = [{"type": "session", "version": 3, "id": "from-pi", "cwd": "/project"}]
+    for number, message in enumerate([{"role": "user", "content": "hello"}, reply]):
+        link = {"id": f"m{number}", "parentId": f"m{number - 1}" if number else None}
+        lines.append({"type": "message", **link, "message": message})
+    Path("pi.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    turnkeep.import_sessions(store, "pi.jsonl")
+    with store.create("erased", metadata={"user": "gone"}, directory="elsewhere") as session:
+        session.add_user("go")
+        spend(session, 11)
+    store.erase(metadata={"user": "gone"})
+
+
 def write(path):
-    for framework in ("langgraph", "openai_agents", "pydantic_ai"):
+    for framework in ("google_adk", "langgraph", "openai_agents", "pydantic_ai", "strands"):
         runpy.run_path(str(ROOT / "examples" / f"with_{framework}.py"))
     with turnkeep.open("agent.db") as store:
         line = {"type": "user", "uuid": "1", "message": {"role": "user", "content": "mirrored"}}
         asyncio.run(TurnkeepSessionStore(store).append(CLAUDE_KEY, [line, {"type": "unknown"}]))
-        for fill in (messages, branches, state):
+        for fill in (messages, branches, turns, money, state):
             fill(store)
         calling, streaming = store.create("killed in a tool"), store.create("killed in a reply")
         calling.add_user("go")
@@ -126,7 +185,19 @@ def write(path):
             reply.write("half a rep")
             store.relink(os.getcwd(), "/project")
             store.backup(path)
-    with closing(apsw.Connection(str(path))) as db:  # a holder's name says which machine wrote it
+    forget_the_machine(path)
+
+
+def encrypt(path, copy):
+    run_cli("--db", path, "copy", "encrypted.db", env={"TURNKEEP_KEY": in_base64(KEY)}, check=True)
+    with turnkeep.open("encrypted.db", key=KEY) as store:
+        store.search("first")
+        store.backup(copy)
+    forget_the_machine(copy)
+
+
+def forget_the_machine(path):
+    with closing(apsw.Connection(str(path))) as db:
         db.execute("UPDATE sessions SET holder = ''; VACUUM")
 
 
@@ -134,6 +205,7 @@ def main():
     kept = Path(__file__).resolve().with_name(f"format-{len(known_migrations('sqlite'))}.sqlite")
     with tempfile.TemporaryDirectory() as folder, chdir(make_repository(Path(folder, "project"))):
         write(kept)
+        encrypt(shutil.copy(kept, "plain.db"), kept.with_name(f"encrypted-{kept.name}"))
         with turnkeep.open(shutil.copy(kept, "copy.db")) as store:
             rows = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in contents(store).items()]
     kept.with_suffix(".json").write_text("{\n" + ",\n".join(rows) + "\n}\n")

@@ -60,7 +60,9 @@ def _hanging_off(path, holder):
 
 
 def _described(path, value):
-    if not inspect.isclass(value):
+    if not callable(value):
+        yield path, []
+    elif not inspect.isclass(value):
         yield path, _parameters(value)
     elif issubclass(value, msgspec.Struct):
         yield path, _parameters(value)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -5,7 +6,9 @@ from pathlib import Path
 import pytest
 
 import turnkeep
-from tests.compatibility.contents import contents
+import turnkeep.aio
+from tests.compatibility.contents import KEY, contents
+from tests.compatibility.sample import answer
 from tests.support.checker import violations
 from tests.support.children import run_cli
 from turnkeep import inspection
@@ -41,8 +44,7 @@ def within(now, then):
 
 
 def test_there_is_a_store_of_each_format_version():
-    """The newest gets its store when it is released."""
-    assert len(known_migrations("sqlite")) == len(known_migrations("postgresql")) <= len(KEPT) + 1
+    assert len(known_migrations("sqlite")) == len(known_migrations("postgresql")) == len(KEPT)
 
 
 def test_a_store_is_salvaged_without_being_migrated_first(kept, tmp_path):
@@ -60,6 +62,27 @@ def test_a_released_store_opens_whole(kept, store):
     assert [problem for problem in store.doctor().problems if problem.is_error] == []
 
 
+@pytest.mark.parametrize("kept", KEPT[1:], ids=lambda path: path.stem)
+def test_a_released_encrypted_store_opens_whole(kept, tmp_path):
+    then = json.loads(kept.with_suffix(".json").read_text())
+    with turnkeep.open(shutil.copy(kept.with_name(f"encrypted-{kept.name}"), tmp_path), key=KEY) as store:
+        assert within(contents(store), then) == then
+        assert [problem for problem in store.doctor().problems if problem.is_error] == []
+
+
+@pytest.mark.parametrize("kept", KEPT[1:], ids=lambda path: path.stem)
+def test_a_worker_answers_what_was_submitted_to_it(store):
+    async def first_reply():
+        served = turnkeep.aio.Store(store)
+        async with turnkeep.aio.Worker(served, answer, name="support"):
+            async for event in served.follow("submitted", timeout=60):
+                if event.type == "message" and event.message.role == "assistant":
+                    return event.message.text
+        return None
+
+    assert asyncio.run(first_reply()) == "answered by a worker"
+
+
 def test_its_sessions_carry_on(store):
     assert store.resume("killed in a reply").recovery.interrupted_reply.text == "half a rep"
     statuses = [call.status for call in store.resume("killed in a tool").open_calls]
@@ -70,4 +93,5 @@ def test_its_sessions_carry_on(store):
         with store.resume(info.id, takeover=True) as session:
             session.add_user("And now?")
             for format in FORMATS:
-                assert violations(session.history(format, model="model").request, format) == []
+                model = "gpt-5" if format == "openai-responses" else "model"  # the checker has OpenAI's rules
+                assert violations(session.history(format, model=model).request, format) == []
