@@ -1,6 +1,6 @@
 """A worker's sessions on the web, for the Vercel AI SDK and for AG-UI."""
 
-from turnkeep.integrations.kit import require
+from turnkeep.integrations.kit._versions import require
 
 require("starlette", "1", "2", extra="web")
 

@@ -1,6 +1,6 @@
 """turnkeep as a session store of the Claude Agent SDK."""
 
-from turnkeep.integrations.kit import require
+from turnkeep.integrations.kit._versions import require
 
 require("claude-agent-sdk", "0.2.205", "1", extra="claude-agent-sdk")
 

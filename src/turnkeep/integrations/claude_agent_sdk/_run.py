@@ -14,6 +14,7 @@ from turnkeep.aio import off_loop
 from turnkeep.integrations.claude_agent_sdk._lines import Line, blocks_of, new_line, without
 from turnkeep.integrations.claude_agent_sdk._transcript import CALL, Transcript
 from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._recorder import turn_in
 from turnkeep.integrations.kit._skeletons import json_text
 from turnkeep.integrations.kit._stores import digest
 
@@ -27,7 +28,10 @@ class AgentRun:
         self.recorder, self.transcript = recorder, transcript
         self.failure: Exception | None = None  # of the last batch, which the SDK would only log
         self._lock = threading.RLock()
-        self._unspoken = {CONTINUE, *(message.text for message in recorder.turn[:1] if recorder.is_retry)}
+        self._unspoken = {
+            CONTINUE,
+            *(message.text for message in turn_in(recorder.log)[:1] if recorder.is_retry),
+        }
         self._resent: str | None = None
         self._order = 0
         self.is_first = not recorder.log.context()
@@ -74,7 +78,7 @@ class AgentRun:
         """Give the transcript what a kill kept from the mirror, and the results that came from outside."""
         recorder = self.recorder
         heard = list(recorder.log.entries(CALL).values())
-        last_round = [message for message in recorder.turn if message.role == "tool"][-1:]
+        last_round = [message for message in turn_in(recorder.log) if message.role == "tool"][-1:]
         if not (heard or recorder.session.open_calls or any(one.format != "anthropic" for one in last_round)):
             return
         lines = self.lines()
@@ -84,7 +88,7 @@ class AgentRun:
             self.transcript.append(lines[-1:], as_they_are=as_it_is)
 
         told = {message.id for message, _ in self.transcript.pairs() if message}
-        if heard and (prompt := next((one for one in recorder.turn[:1] if one.id not in told), None)):
+        if heard and (prompt := next((one for one in turn_in(recorder.log)[:1] if one.id not in told), None)):
             add("user", content_of(prompt))
         for call in sorted(heard, key=lambda call: call["order"]):
             if recorder.call(call["id"]) is None:
@@ -95,7 +99,10 @@ class AgentRun:
         outputs = {call["id"]: call["result"] for call in heard if "result" in call}
         answered = {block.get("tool_use_id") for line in lines for block in blocks_of(line)}
         for call in (
-            call for message in recorder.turn for call in message.tool_calls if call.id not in answered
+            call
+            for message in turn_in(recorder.log)
+            for call in message.tool_calls
+            if call.id not in answered
         ):
             if result := recorder.result(call.id):
                 add("user", [_result_block(result)])
@@ -113,7 +120,7 @@ class AgentRun:
             recorder.write([{"role": "user", "content": given}], "anthropic")
             return given
         recorder.check()
-        turn = recorder.turn
+        turn = turn_in(recorder.log)
         if turn[0].is_prompt and not any(one.role == "assistant" and not one.synthetic for one in turn):
             self._resent, self._unspoken = turn[0].id, {CONTINUE}
             return content_of(turn[0])

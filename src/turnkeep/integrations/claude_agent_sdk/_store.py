@@ -26,8 +26,9 @@ from turnkeep import InvalidInput, InvalidState
 from turnkeep.aio import off_loop
 from turnkeep.integrations.claude_agent_sdk._run import AgentRun
 from turnkeep.integrations.claude_agent_sdk._transcript import NAME, Transcript, subpath_key, summary_key
-from turnkeep.integrations.kit import Recorder, Run, Sessions, until_unchanged
-from turnkeep.integrations.kit._stores import AnyStore, destroy, digest
+from turnkeep.integrations.kit import Recorder, Run, Sessions
+from turnkeep.integrations.kit._recorder import turn_in
+from turnkeep.integrations.kit._stores import AnyStore, destroy, digest, until_unchanged
 
 T = TypeVar("T")
 Directory = str | os.PathLike[str]
@@ -181,7 +182,7 @@ class TurnkeepSessionStore(SessionStore):
             return run.transcript
         free = None
         for id in _possible_ids(owner):
-            transcript = Transcript(self._sessions.unleased_log(id), key, digest(*owner), None)
+            transcript = Transcript(self._sessions.log(id), key, digest(*owner), None)
             if transcript.exists:
                 return transcript
             if free is None and not transcript.version:
@@ -250,7 +251,7 @@ class TurnkeepSessionStore(SessionStore):
 
 def _answer(run: AgentRun) -> ResultMessage | None:
     """The stored answer, if the turn has one."""
-    session, turn = run.recorder.session, run.recorder.turn
+    session, turn = run.recorder.session, turn_in(run.recorder.log)
     run.recorder.check()
     if not turn:
         raise InvalidInput(f"session {session.id!r} has no turn to go on with; give a prompt")

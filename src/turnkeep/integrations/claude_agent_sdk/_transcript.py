@@ -8,8 +8,10 @@ from claude_agent_sdk import SessionKey, fold_session_summary
 
 from turnkeep import Message, SessionLog, Stopped, ToolResult
 from turnkeep.integrations.claude_agent_sdk._lines import Line, deferred_in, fact_of, kept_from, message_in
-from turnkeep.integrations.kit import Recorder, fill, hollow
+from turnkeep.integrations.kit import Recorder
 from turnkeep.integrations.kit._items import repeats
+from turnkeep.integrations.kit._recorder import turn_in
+from turnkeep.integrations.kit._skeletons import fill, hollow
 from turnkeep.integrations.kit._stores import damaged, digest
 
 NAME = "claude-agent-sdk"
@@ -136,7 +138,7 @@ class Transcript:
         new = [call.id for message in found if message for call in message.tool_calls]
         calls = dict.fromkeys(new, "running") if self._recorder else {}
         if deferred := set(filter(None, map(deferred_in, lines))):
-            earlier = (call for message in self._turn() for call in message.tool_calls)
+            earlier = (call for message in turn_in(self.log) for call in message.tool_calls)
             may_wait = {
                 *new,
                 *(call.id for call in earlier if call.status in ("pending", "running", "unknown")),
@@ -144,15 +146,11 @@ class Transcript:
             calls |= dict.fromkeys(deferred & may_wait, "waiting")
         return calls
 
-    def _turn(self) -> list[Message]:
-        context = self.log.context()
-        return context[next((at for at in reversed(range(len(context))) if context[at].is_prompt), 0) :]
-
     def _adopted(self, found: list[Message | None]) -> list[Message | None]:
         """With the session's own message in place of a line's, where the session had it first."""
         if not any(message and message.role != "assistant" for message in found):
             return found
-        turn = self._turn()
+        turn = turn_in(self.log)
         is_unanswered = self._recorder is not None and not any(
             one.role == "assistant" and not one.synthetic for one in turn
         )

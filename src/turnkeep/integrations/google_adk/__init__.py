@@ -1,6 +1,6 @@
 """turnkeep as a session service of Google's Agent Development Kit."""
 
-from turnkeep.integrations.kit import require
+from turnkeep.integrations.kit._versions import require
 
 require("google-adk", "2.17", "3", extra="google-adk")
 

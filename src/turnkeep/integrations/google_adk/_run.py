@@ -10,11 +10,14 @@ from turnkeep.integrations.google_adk import _events
 from turnkeep.integrations.google_adk._events import CONFIRMATION
 from turnkeep.integrations.google_adk._stored import Stored
 from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._interrupts import Interrupts
+from turnkeep.integrations.kit._recorder import turn_in
 
 
 class AgentRun:
     def __init__(self, recorder: Recorder, stored: Stored, root_agent: str) -> None:
         self.recorder, self.stored, self._root_agent = recorder, stored, root_agent
+        self._interrupts = Interrupts(recorder)
         self.loaded: list[Any] | None = list(stored.items.load().values())
         self.invocation_id: str | None = self.loaded[-1].get("invocation_id") if self.loaded else None
         # With nothing to do, the runner is given this in place of a run, and nothing is stored.
@@ -33,10 +36,10 @@ class AgentRun:
             return types.Content(role="user", parts=answers)
         self._take_in(unseen)
         if given is not None:
-            recorder.pause({})
+            self._interrupts.pause({})
         elif recorder.session.status != "running":
             recorder.check()
-            reply = [message for message in recorder.turn[-1:] if not recorder.session.needs_reply]
+            reply = [message for message in turn_in(recorder.log)[-1:] if not recorder.session.needs_reply]
             self.stored_answer = types.Content(
                 role="model", parts=[types.Part(text=one.text) for one in reply]
             )
@@ -45,8 +48,8 @@ class AgentRun:
     def _answers(self) -> list[types.Part]:
         """Confirmations, and the results of long-running tools, whose interrupts have their calls' ids."""
         recorder, parts = self.recorder, []
-        for id, decision in recorder.answers().items():
-            [call_id] = recorder.paused[id]
+        for id, decision in self._interrupts.answers().items():
+            [call_id] = self._interrupts.paused[id]
             if id != call_id:
                 parts.append(_events.answer(id, CONFIRMATION, {"confirmed": decision is not False}))
             elif call := recorder.call(id):
@@ -90,5 +93,5 @@ class AgentRun:
             recorder.end_turn()
 
     def pause(self, asked: dict[str, list[str]], answered: Any = ()) -> None:
-        recorder = self.recorder
-        recorder.pause({id: calls for id, calls in recorder.paused.items() if id not in answered} | asked)
+        still = {id: calls for id, calls in self._interrupts.paused.items() if id not in answered}
+        self._interrupts.pause(still | asked)

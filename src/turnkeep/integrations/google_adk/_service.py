@@ -23,8 +23,8 @@ from turnkeep.integrations.google_adk import _events, _plugin
 from turnkeep.integrations.google_adk._run import AgentRun
 from turnkeep.integrations.google_adk._state import SharedState
 from turnkeep.integrations.google_adk._stored import NAME, STATE, Address, Stored, head_key
-from turnkeep.integrations.kit import Recorder, Run, Sessions, until_unchanged
-from turnkeep.integrations.kit._stores import AnyStore, destroy
+from turnkeep.integrations.kit import Recorder, Run, Sessions
+from turnkeep.integrations.kit._stores import AnyStore, destroy, until_unchanged
 
 _EVENTS = TypeAdapter(list[Event])
 
@@ -157,7 +157,7 @@ class TurnkeepSessionService(BaseSessionService):
             return run.stored
         free = None
         for id in address.possible_ids():
-            stored = Stored(address, self._sessions.unleased_log(id))
+            stored = Stored(address, self._sessions.log(id))
             if stored.exists:
                 return stored
             if free is None and not stored.has_owner and not self._is_deleted(stored):

@@ -6,7 +6,8 @@ from typing import Any
 
 import turnkeep
 from turnkeep import InvalidInput, Message, SessionLog, ToolCall, ToolResult, missing_result
-from turnkeep.integrations.kit._recorder import Recorder, is_question
+from turnkeep.integrations.kit._interrupts import is_question
+from turnkeep.integrations.kit._recorder import Recorder
 from turnkeep.integrations.kit._skeletons import fill, hollow
 
 _ITEM = "item/"

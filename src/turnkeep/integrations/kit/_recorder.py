@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from turnkeep import (
@@ -12,6 +13,7 @@ from turnkeep import (
     LeaseLost,
     Message,
     Session,
+    SessionLog,
     Stopped,
     StorageError,
     Store,
@@ -20,11 +22,8 @@ from turnkeep import (
     Usage,
     UsageFact,
 )
-from turnkeep.integrations.kit._skeletons import json_text
 from turnkeep.integrations.kit._stores import digest
 
-_QUESTION = "turnkeep_question_"
-_ASKED = "asked"
 _LONGEST_READABLE_ID = 400
 
 
@@ -43,17 +42,17 @@ class Recorder:
         key: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         parent: "Recorder | None" = None,
+        on_close: Callable[[], object] | None = None,
     ) -> None:
         self.session, self.log = session, session.log(name)
-        self._store, self._name, self._parent = store, name, parent
+        self._store, self._name, self._parent, self._on_close = store, name, parent, on_close
         self._lock = threading.RLock()
         self._key = None if key is None else f"key/{digest(key)}"
         self._unbilled: list[UsageFact] = []
         self._began: float | None = None
         self._first_token: float | None = None
         self._children: dict[str, Recorder] = {}
-        self._interrupts: dict[str, dict[str, list[str]]] | None = None
-        self._has_worked = self._has_ended = self.is_closed = False
+        self._has_worked = self._has_ended = self._is_closed = False
         self.is_retry = key is not None and self._has_prompt(key)
         self._describe(metadata or {})
         if session.status == "failed":
@@ -63,7 +62,7 @@ class Recorder:
         assert self._key is not None
         if (id := self.log.get(self._key).get(self._key)) is None:
             return False
-        if not any(message.id == id for message in self.turn[:1]):
+        if not any(message.id == id for message in turn_in(self.log)[:1]):
             raise InvalidState(
                 f"session {self.session.id!r} has had the request {key!r:.80}, and has moved on since;"
                 " read its answer in the transcript, or use a new key",
@@ -77,13 +76,6 @@ class Recorder:
             self.session.update(metadata=changes)
         if info.source is None:
             self.session.update(source=self._name)
-
-    @property
-    def turn(self) -> list[Message]:
-        """The context from its last prompt on."""
-        context = self.log.context()
-        start = next((index for index in reversed(range(len(context))) if context[index].is_prompt), 0)
-        return context[start:]
 
     def check(self) -> None:
         """Raise `Stopped` if someone has stopped the turn, or that of the agent above."""
@@ -151,28 +143,16 @@ class Recorder:
             self._unbilled.append(fact)
             self._began = self._first_token = None
 
-    def count_the_rest(self, total: Sequence[int], counted: Iterable[Sequence[int]]) -> None:
-        """Count what the framework's own total holds beyond the requests that its hooks told of.
-
-        Each row is a number of requests, and then the token counts in the order of `Usage`.
-        """
-        requests, *tokens = (
-            max(whole - sum(parts), 0) for whole, *parts in zip(total, *counted, strict=True)
-        )
-        self._began = None
-        for index in range(max(requests, any(tokens))):
-            self.request_ends(Usage() if index else Usage(*tokens))  # type: ignore[arg-type]
-
     def call(self, id: str) -> ToolCall | None:
         """Ids may repeat, so an open call comes first, then the newest, and earlier turns do not count."""
-        in_turn = (call for message in reversed(self.turn) for call in message.tool_calls)
+        in_turn = (call for message in reversed(turn_in(self.log)) for call in message.tool_calls)
         return next((call for call in (*self.session.open_calls, *in_turn) if call.id == id), None)
 
     def result(self, id: str) -> ToolResult | None:
         """What the call has been answered with: by its tool, by a denial, or from outside."""
         if (call := self.call(id)) is None or call.status != "finished":
             return None
-        parts = (part for message in reversed(self.turn) for part in message.parts)
+        parts = (part for message in reversed(turn_in(self.log)) for part in message.parts)
         return next((p for p in parts if isinstance(p, ToolResult) and p.call_key == call.key), None)
 
     def start(self, id: str, *, rerun: bool = False) -> bool:
@@ -207,55 +187,6 @@ class Recorder:
             if calls or options:
                 self.write(calls={call.id: "waiting" for call in calls}, **options)
 
-    @property
-    def paused(self) -> dict[str, list[str]]:
-        """The calls that each interrupt of the last `pause` holds."""
-        return {id: asked["calls"] for id, asked in self._asked().items()}
-
-    def _asked(self) -> dict[str, dict[str, list[str]]]:
-        if self._interrupts is None:
-            self._interrupts = self.log.get(_ASKED).get(_ASKED, {})
-        return self._interrupts
-
-    def pause(
-        self, interrupts: Mapping[str, Sequence[str]], questions: Mapping[str, object] | None = None
-    ) -> None:
-        """Hold the calls of each interrupt that the framework now waits on, by its id. Earlier ones are over.
-
-        One with no calls gets a call named "interrupt", whose arguments are its entry in `questions`.
-        """
-        with self._lock:
-            before, asked = self._asked(), {}
-            ids = {id: [*calls] or [_QUESTION + digest(id)[:16]] for id, calls in interrupts.items()}
-            held = {call_id for calls in ids.values() for call_id in calls}
-            for call in self.session.open_calls:
-                if call.id.startswith(_QUESTION) and call.id not in held:
-                    self.session.finish_tool(call, True if call.approved else "Answered in the framework.")
-            calls = {call.id: call for call in self.session.open_calls}
-            for id, own in ids.items():
-                if own[0].startswith(_QUESTION) and own[0] not in calls:
-                    question = ToolCall(own[0], "interrupt", json_text({"value": (questions or {}).get(id)}))
-                    message = Message("assistant", [question], synthetic=True, fragment=True)
-                    self.write([message], calls={question.id: "waiting"})
-                # An approval is remembered, since its call is held again until the others are decided.
-                approved = {one for one in own if one in calls and calls[one].approved and len(own) > 1}
-                asked[id] = {
-                    "calls": own,
-                    "approved": sorted({*approved, *before.get(id, {}).get("approved", ())}),
-                }
-            self.hold(held, **({"entries": {_ASKED: asked or None}} if asked != before else {}))
-            self._interrupts = asked
-
-    def answers(self, answer: Callable[[list[ToolCall]], Any] | None = None) -> dict[str, Any]:
-        """For each interrupt whose calls are decided: their `decision`, or what `answer` makes of them."""
-        answers = {}
-        for id, asked in self._asked().items():
-            calls = [call for call_id in asked["calls"] if (call := self.call(call_id))]
-            decisions = [call.id in asked["approved"] or self.decision(call.id) for call in calls]
-            if calls and not any(decision is None for decision in decisions):
-                answers[id] = answer(calls) if answer else decisions[0] if len(calls) == 1 else all(decisions)
-        return answers
-
     def decision(self, id: str) -> Any:
         """Of a held call: None while it waits, True if approved, False if denied, or its outside result."""
         call = self.call(id)
@@ -268,8 +199,7 @@ class Recorder:
     def child(self, name: str) -> "Recorder":
         """The recorder of a subagent's run, in a session under this one. It closes with this one."""
         with self._lock:
-            child = self._children.get(name)
-            if child is None or child.is_closed:
+            if (child := self._children.get(name)) is None:
                 id = f"{self.session.id}/{name}"
                 id = id if len(id) <= _LONGEST_READABLE_ID else f"{id[:_LONGEST_READABLE_ID]}~{digest(id)}"
                 above = self.session.info()
@@ -284,7 +214,9 @@ class Recorder:
                     workspace=above.workspace,
                     trace=above.trace,
                 )
-                child = self._children[name] = Recorder(self._store, session, self._name, parent=self)
+                forget = partial(self._children.pop, name)
+                child = Recorder(self._store, session, self._name, parent=self, on_close=forget)
+                self._children[name] = child
             return child
 
     def end_turn(self) -> None:
@@ -294,11 +226,13 @@ class Recorder:
     def close(self, error: BaseException | None = None) -> None:
         """Write what is left, and give up the lease. `Run` does this; call it early only for a `child`."""
         with self._lock, ExitStack() as stack:
-            if self.is_closed:
+            if self._is_closed:
                 return
-            self.is_closed = True
+            self._is_closed = True
+            if self._on_close:
+                self._on_close()
             stack.callback(self.session.close)
-            for child in self._children.values():
+            for child in [*self._children.values()]:
                 stack.callback(child.close, error)
             with suppress(*((LeaseLost,) if error else ())):
                 self._write_the_rest(error)
@@ -315,8 +249,18 @@ class Recorder:
             session.fail(f"{type(error).__name__}: {error}"[:2000])
 
 
-def is_question(one: Message | ToolCall) -> bool:
-    """Whether `Recorder.pause` wrote this, or it is the answer. No framework's history holds either."""
-    parts = one.parts if isinstance(one, Message) else [one]
-    ids = (part.id if isinstance(part, ToolCall) else getattr(part, "call_id", "") for part in parts)
-    return any(id.startswith(_QUESTION) for id in ids)
+def turn_in(log: SessionLog) -> list[Message]:
+    """The context from its last prompt on."""
+    context = log.context()
+    start = next((index for index in reversed(range(len(context))) if context[index].is_prompt), 0)
+    return context[start:]
+
+
+def count_the_rest(recorder: Recorder, total: Sequence[int], counted: Iterable[Sequence[int]]) -> None:
+    """Count what the framework's own total holds beyond the requests that its hooks told of.
+
+    Each row is a number of requests, and then the token counts in the order of `Usage`.
+    """
+    requests, *tokens = (max(whole - sum(parts), 0) for whole, *parts in zip(total, *counted, strict=True))
+    for index in range(max(requests, any(tokens))):
+        recorder.request_ends(Usage() if index else Usage(*tokens))  # type: ignore[arg-type]

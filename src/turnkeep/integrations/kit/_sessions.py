@@ -20,7 +20,7 @@ class Sessions:
 
     def __init__(self, store: AnyStore, name: str) -> None:
         self.store = sync = synchronous(store)
-        self.name = name
+        self._name = name
         self._recent = functools.lru_cache(RECENT_SESSIONS)(lambda id: sync.log(id, name))
         self._recorders: dict[str, Recorder] = {}
 
@@ -29,10 +29,6 @@ class Sessions:
         return self._recorders.get(id)
 
     def log(self, id: str) -> SessionLog:
-        """The session's log: under the lease while a run holds it, and else with none."""
-        return recorder.log if (recorder := self._recorders.get(id)) else self._recent(id)
-
-    def unleased_log(self, id: str) -> SessionLog:
         """The log for a caller that is no part of a run, whose writes are refused while one is under way."""
         return self._recent(id)
 
@@ -56,12 +52,12 @@ class Sessions:
             raise InvalidInput(f"a key is text that names the request, not {key!r:.60}")
         if not isinstance(metadata, Mapping | None):
             raise InvalidInput(f"metadata is a dict, not a {type(metadata).__name__}")
-        options: dict[str, Any] = {"create": True, "wait": wait, "source": self.name}
+        options: dict[str, Any] = {"create": True, "wait": wait, "source": self._name}
         options |= {"metadata": metadata} if metadata else {}
         options |= {"parent": parent, "kind": "subagent"} if parent else {}
 
         def enter(session: Session) -> Recorder:
-            recorder = Recorder(self.store, session, self.name, key, metadata)
+            recorder = Recorder(self.store, session, self._name, key, metadata)
             self._recorders[session.id] = recorder
             return recorder
 

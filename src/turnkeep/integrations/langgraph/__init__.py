@@ -1,6 +1,6 @@
 """turnkeep as a checkpoint saver of LangGraph."""
 
-from turnkeep.integrations.kit import require
+from turnkeep.integrations.kit._versions import require
 
 require("langgraph", "1.3", "2", extra="langgraph")
 require("langgraph-checkpoint", "4.4", "5", extra="langgraph")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from langchain_core.messages import BaseMessage
 
 from turnkeep import Message, SessionLog
-from turnkeep.integrations.kit import fill, hollow
+from turnkeep.integrations.kit._interrupts import is_question
 from turnkeep.integrations.kit._items import repeats
-from turnkeep.integrations.kit._recorder import is_question
+from turnkeep.integrations.kit._skeletons import fill, hollow
 from turnkeep.integrations.kit._stores import damaged
 from turnkeep.integrations.langgraph._messages import FORMAT, TYPES, neutral
 from turnkeep.integrations.langgraph._values import Codec, add_number, tagged

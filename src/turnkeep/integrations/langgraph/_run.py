@@ -11,7 +11,7 @@ from langgraph.types import Interrupt
 
 from turnkeep import InvalidState, ToolCall, missing_result
 from turnkeep.integrations.kit import Recorder
-from turnkeep.integrations.kit._recorder import is_question
+from turnkeep.integrations.kit._interrupts import Interrupts, is_question
 from turnkeep.integrations.langgraph import _private
 from turnkeep.integrations.langgraph._listener import Ending, Listener
 from turnkeep.integrations.langgraph._messages import from_neutral, neutral, result_message
@@ -29,6 +29,7 @@ class GraphRun:
         self._listener, self._ending = Listener(recorder, thread, self._tool_begins), Ending()
         self._raised: dict[str, list[str]] = {}  # the call in whose tool each interrupt was raised
         self._interrupts: dict[str, Interrupt] = {}
+        self._pauses = Interrupts(recorder)
         self._started: set[str] = set()
         self._input = thread.beyond_the_graph()
 
@@ -36,7 +37,7 @@ class GraphRun:
         settings = {"thread_id": thread_id, _private.DURABILITY: "sync", RUN: self}
         if self.recorder.is_retry:
             settings[_private.RESUMING] = True
-        self._answers = self.recorder.answers(answer)
+        self._answers = self._pauses.answers(answer)
         if self._answers:
             settings[_private.RESUME_MAP] = self._answers
         return {"configurable": settings, "callbacks": [self._listener, self._ending]}
@@ -59,7 +60,7 @@ class GraphRun:
         calls = [call.id for call in recorder.session.open_calls if not is_question(call)]
         unstarted = [] if self._raised else [id for id in calls if id not in self._started]
         paused = dict.fromkeys(self._interrupts, unstarted) | self._raised
-        recorder.pause(paused, {id: interrupt.value for id, interrupt in self._interrupts.items()})
+        self._pauses.pause(paused, {id: interrupt.value for id, interrupt in self._interrupts.items()})
         recorder.hold(unstarted)  # as with `interrupt_before`, or tools that a client runs
         for one in () if paused else (recorder, *self._listener.children):
             one.end_turn()

@@ -48,9 +48,7 @@ class TurnkeepSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         self._sessions = sessions = Sessions(store, NAME)
         self._store, self._channel = sessions.store, channel
-        self._recent = functools.lru_cache(RECENT_SESSIONS)(
-            lambda id: Thread(sessions.unleased_log(id), channel)
-        )
+        self._recent = functools.lru_cache(RECENT_SESSIONS)(lambda id: Thread(sessions.log(id), channel))
         self._runs: dict[str, GraphRun] = {}
         self._interrupted: set[str] = set()  # checkpoints whose interrupt was stored before them
 
@@ -87,7 +85,7 @@ class TurnkeepSaver(BaseCheckpointSaver[Any]):
                     run.end()
             finally:
                 if held:
-                    held.pop().use(self._sessions.unleased_log(id))
+                    held.pop().use(self._sessions.log(id))
 
         return self._sessions.run(id, begin, end, wait=wait, key=key, metadata=metadata, parent=parent)
 

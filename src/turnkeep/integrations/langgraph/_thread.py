@@ -23,7 +23,8 @@ from langgraph.constants import START as INPUT
 from msgspec.structs import replace
 
 from turnkeep import InvalidState, Message, Origin, SessionLog, UsageFact
-from turnkeep.integrations.kit import Recorder, fill, hollow
+from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._skeletons import fill, hollow
 from turnkeep.integrations.kit._stores import digest, until_unchanged
 from turnkeep.integrations.langgraph import _large
 from turnkeep.integrations.langgraph._conversation import START, Conversation, Step

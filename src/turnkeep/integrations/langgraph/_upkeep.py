@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from turnkeep import InvalidState, Message, SessionLog
-from turnkeep.integrations.kit import fill
+from turnkeep.integrations.kit._skeletons import fill
 from turnkeep.integrations.langgraph._conversation import ADOPTED
 from turnkeep.integrations.langgraph._messages import FORMAT
 from turnkeep.integrations.langgraph._thread import JOURNAL, Record

@@ -1,6 +1,6 @@
 """turnkeep as a session of the OpenAI Agents SDK."""
 
-from turnkeep.integrations.kit import require
+from turnkeep.integrations.kit._versions import require
 
 require("openai-agents", "0.28", "1", extra="openai-agents")
 

@@ -14,6 +14,7 @@ from agents import SessionSettings, TResponseInputItem
 from turnkeep import Message, ToolCall, ToolResult, Usage
 from turnkeep.aio import off_loop
 from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._recorder import turn_in
 from turnkeep.integrations.openai_agents import _items
 from turnkeep.integrations.openai_agents._items import FORMAT, Item, identity
 
@@ -190,7 +191,7 @@ def final_reply(recorder: Recorder) -> list[Message]:
     """The messages of the answer that the conversation ends in, if it does."""
     if recorder.session.needs_reply:
         return []
-    return list(takewhile(lambda message: message.role == "assistant", reversed(recorder.turn)))[::-1]
+    return list(takewhile(lambda message: message.role == "assistant", reversed(turn_in(recorder.log))))[::-1]
 
 
 def _needs_repair(message: Message) -> bool:

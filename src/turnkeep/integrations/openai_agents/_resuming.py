@@ -11,6 +11,7 @@ from openai.types.responses import Response, ResponseCompletedEvent
 
 from turnkeep import InvalidState, ToolCall
 from turnkeep.aio import off_loop
+from turnkeep.integrations.kit._recorder import turn_in
 from turnkeep.integrations.openai_agents import _items, _private
 from turnkeep.integrations.openai_agents._hooks import ToolHooks
 from turnkeep.integrations.openai_agents._items import FORMAT, Item
@@ -103,7 +104,7 @@ class Resuming:
 
     async def stored_answer(self, agent: Agent[Any], options: Options) -> Plan:
         """A run that gives the answer which the conversation ends in. It stores nothing."""
-        reply = await off_loop(lambda: final_reply(self._recorder) or self._recorder.turn[-1:])
+        reply = await off_loop(lambda: final_reply(self._recorder) or turn_in(self._recorder.log)[-1:])
         text = next((message.text for message in reversed(reply) if message.text), "")
         content = [{"type": "output_text", "text": text, "annotations": []}]
         item = {

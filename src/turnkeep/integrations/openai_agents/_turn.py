@@ -18,6 +18,7 @@ from agents import (
 from turnkeep import InvalidInput
 from turnkeep.aio import off_loop
 from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._recorder import turn_in
 from turnkeep.integrations.openai_agents._hooks import JournalHooks
 from turnkeep.integrations.openai_agents._journal import Journal
 from turnkeep.integrations.openai_agents._resuming import Options, Plan, Resuming, agent_named, run_config_in
@@ -57,7 +58,7 @@ class Turn:
         if input and not recorder.is_retry:
             return last if self._needs_reply else first, input, options
         await off_loop(recorder.check)
-        if not (turn := await off_loop(lambda: recorder.turn)):
+        if not (turn := await off_loop(lambda: turn_in(recorder.log))):
             raise InvalidInput(f"session {journal.session_id!r} has no turn to go on with; give an input")
         if state := await resuming.kept_state(first, options):
             return first, state, options

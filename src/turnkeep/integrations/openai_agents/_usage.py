@@ -9,6 +9,7 @@ from agents.models import get_default_model
 
 from turnkeep import Usage
 from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._recorder import count_the_rest
 
 # Requests, then the fields of `Usage`.
 Counts = tuple[int, int, int, int, int, int]
@@ -67,5 +68,5 @@ class Billing:
     def count_the_rest(self) -> None:
         """Retries, and agents that a tool ran by itself. No hook says which model served them."""
         if self._total is not None:
-            self._recorder.count_the_rest(_counts(self._total), self._counted)
+            count_the_rest(self._recorder, _counts(self._total), self._counted)
             self._total = None

@@ -1,6 +1,6 @@
 """turnkeep as a conversation store of Pydantic AI."""
 
-from turnkeep.integrations.kit import require
+from turnkeep.integrations.kit._versions import require
 
 require("pydantic-ai-slim", "2.82", "3", extra="pydantic-ai")
 

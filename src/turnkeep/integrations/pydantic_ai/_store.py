@@ -19,8 +19,8 @@ from pydantic_ai.messages import ModelResponse
 
 from turnkeep import InvalidInput, SessionBusy, StorageError
 from turnkeep.aio import off_loop
-from turnkeep.integrations.kit import Sessions, until_unchanged
-from turnkeep.integrations.kit._stores import AnyStore, destroy
+from turnkeep.integrations.kit import Sessions
+from turnkeep.integrations.kit._stores import AnyStore, destroy, until_unchanged
 from turnkeep.integrations.pydantic_ai._capability import Saving, Settings
 from turnkeep.integrations.pydantic_ai._conversation import (
     DETAILS,
@@ -43,7 +43,7 @@ class TurnkeepConversationStore(ConversationStore):
 
     def __init__(self, store: AnyStore) -> None:
         self._sessions = Sessions(store, NAME)
-        self._store, self._log = self._sessions.store, self._sessions.unleased_log
+        self._store, self._log = self._sessions.store, self._sessions.log
         # The base class asks for a history by its head alone, just after reading the record that names it.
         self._owners: dict[str, str] = {}
         self._lock = threading.Lock()

@@ -5,6 +5,7 @@ from pydantic_ai import messages as ai
 
 from turnkeep import Usage, UsageFact
 from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._recorder import count_the_rest
 from turnkeep.integrations.kit._stores import digest
 
 
@@ -54,4 +55,4 @@ class Billing:
 
     def count_the_rest(self) -> None:
         if self._above is None:  # it cannot tell its own share of a total that others add to
-            self._recorder.count_the_rest((self._total.requests, *_tokens(self._total)), self._counted)
+            count_the_rest(self._recorder, (self._total.requests, *_tokens(self._total)), self._counted)

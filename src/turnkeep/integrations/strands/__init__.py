@@ -1,6 +1,6 @@
 """turnkeep as a session manager of Strands Agents."""
 
-from turnkeep.integrations.kit import require
+from turnkeep.integrations.kit._versions import require
 
 require("strands-agents", "1.70", "2", extra="strands")
 

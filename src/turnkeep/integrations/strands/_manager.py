@@ -45,7 +45,7 @@ class TurnkeepSessionManager(SessionManager[Agent]):
     def __init__(self, session_id: str, store: AnyStore) -> None:
         self.session_id = session_id
         self._sessions = Sessions(store, _NAME)
-        self._log = self._sessions.unleased_log(session_id)
+        self._log = self._sessions.log(session_id)
         self._agent: Agent | None = None
         self._run: AgentRun | None = None
         self._has_asked_the_model = self._has_orchestrator = False
@@ -143,7 +143,8 @@ class TurnkeepSessionManager(SessionManager[Agent]):
             source.deserialize_state(state)
 
     def sync_multi_agent(self, source: MultiAgentBase, **kwargs: Any) -> None:
-        self._sessions.log(self.session_id).write(
+        recorder = self._sessions.recorder(self.session_id)
+        (recorder.log if recorder else self._log).write(
             entries={_orchestrator_key(source): source.serialize_state()}
         )
 

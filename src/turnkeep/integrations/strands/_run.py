@@ -11,7 +11,8 @@ from strands.middleware import ExecuteToolContext, InvokeModelContext, ModelStop
 from turnkeep import Message, Text, ToolCall, ToolResult, Usage, missing_result
 from turnkeep.aio import off_loop
 from turnkeep.integrations.kit import Recorder
-from turnkeep.integrations.kit._recorder import is_question
+from turnkeep.integrations.kit._interrupts import Interrupts, is_question
+from turnkeep.integrations.kit._recorder import turn_in
 from turnkeep.integrations.strands._history import History
 from turnkeep.integrations.strands._messages import calls_in, neutral, tokens_of, tool_result
 
@@ -31,6 +32,7 @@ def named(model: Any) -> dict[str, Any]:
 class AgentRun:
     def __init__(self, recorder: Recorder, agent: Agent, history: History) -> None:
         self.recorder, self._agent, self._history = recorder, agent, history
+        self._interrupts = Interrupts(recorder)
         self._started: set[str] = set()
         self._asked: dict[str, list[str]] = {}
         self._lock = threading.Lock()
@@ -47,7 +49,9 @@ class AgentRun:
             "pending_tool_execution" not in state or bool(messages and calls_in(messages[-1]))
         )
         if is_paused and given is None and all(message.role == "tool" for message in unseen):
-            answers = {id: one for id, one in recorder.answers(answer).items() if id in state["interrupts"]}
+            answers = {
+                id: one for id, one in self._interrupts.answers(answer).items() if id in state["interrupts"]
+            }
             return [
                 {"interruptResponse": {"interruptId": id, "response": one}} for id, one in answers.items()
             ]
@@ -56,11 +60,11 @@ class AgentRun:
         held = [call for call in recorder.session.open_calls if call.status == "waiting" or call.approved]
         if held and given is None and not any(map(is_question, held)):
             # The run was cut before it could pause, so the agent goes through the round's calls again.
-            history.reset_interrupts(recorder.answers(answer))
+            history.reset_interrupts(self._interrupts.answers(answer))
             return None
         history.take_in(history.unseen(moving_on=True) if held else unseen)
         if recorder.is_retry and not recorder.session.needs_reply:
-            self.stored_answer = recorder.turn[-1].text or "."
+            self.stored_answer = turn_in(recorder.log)[-1].text or "."
         return given
 
     async def model(self, context: InvokeModelContext, next_fn: Callable[..., Events]) -> Events:
@@ -139,7 +143,7 @@ class AgentRun:
     def _hold(self, id: str, interrupts: list[str]) -> None:
         with self._lock:
             self._asked |= {one: [id] for one in interrupts}
-            self.recorder.pause(self._asked)
+            self._interrupts.pause(self._asked)
 
     def finish(self, result: Any) -> Any:
         """Store a result. Returns the one that stands, if the call had one before its tool could start."""
@@ -160,6 +164,6 @@ class AgentRun:
         interrupts = {one.id: one for one in result.interrupts or ()}
         calls = [call.id for call in self.recorder.session.open_calls if not is_question(call)]
         paused = {id: [one for one in calls if f":{one}:" in id] or calls for id in interrupts}
-        self.recorder.pause(paused, {id: one.reason for id, one in interrupts.items()})
+        self._interrupts.pause(paused, {id: one.reason for id, one in interrupts.items()})
         if not interrupts:
             self.recorder.end_turn()
