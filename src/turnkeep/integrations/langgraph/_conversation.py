@@ -4,7 +4,7 @@ A message that the session got first, as a worker's prompt or a journaled result
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from langchain_core.messages import BaseMessage
 
@@ -119,14 +119,27 @@ class Conversation:
                 tree.append(codec.encode(value))
                 continue
             number = None if step.added else codec.number_of(value, anchor)
-            if number is not None and number > anchor and number in self._active:
+            if self._follows(number, anchor):
                 anchor = number
+            elif not step.added and self._follows(unnamed := self._without_id(codec, value, anchor), anchor):
+                anchor = unnamed
+                tree.append(codec.encode(value))
+                continue
             else:
                 number = self._add(codec, value, step)
             add_number(tree, number)
             seen.append((type(value), self._stored[number].fields, {}))
         self._seen, self._seen_tree = (seen, tree) if len(seen) == len(values) else ([], [])
         return Step(anchor, step.added), tree
+
+    def _follows(self, number: int | None, anchor: int) -> TypeGuard[int]:
+        return number is not None and number > anchor and number in self._active
+
+    def _without_id(self, codec: Codec, value: BaseMessage, anchor: int) -> int | None:
+        """A `DeltaChannel`'s reducer gives a message an id only after the write that brought it is stored."""
+        if value.id and self.has_like({"content": value.content}):
+            return codec.number_of(value.model_copy(update={"id": None}), anchor)
+        return None
 
     def _unchanged_start(self, values: list[Any]) -> tuple[list[Any], list[Any]]:
         """Nearly every list starts with the one before, which one comparison shows."""
