@@ -5,11 +5,21 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import uuid4
 
-from turnkeep import Message, UsageFact
+from turnkeep import Message, ToolResult, UsageFact
 from turnkeep.interchange.fields import MALFORMED
 from turnkeep.interchange.importers.claude_lines import kept_from, message_of
 
-__all__ = ["Line", "blocks_of", "deferred_in", "fact_of", "kept_from", "message_in", "new_line", "without"]
+__all__ = [
+    "Line",
+    "blocks_of",
+    "deferred_in",
+    "fact_of",
+    "kept_from",
+    "message_in",
+    "new_line",
+    "tool_facts",
+    "without",
+]
 
 Line = dict[str, Any]
 
@@ -42,6 +52,24 @@ def fact_of(line: Line, message: Message) -> UsageFact | None:
         tokens=message.usage,
         started_at=datetime.now(UTC),
     )
+
+
+def tool_facts(batch: list[Message | None]) -> list[UsageFact]:
+    """For calls that the mirror brings together with their results, which the session never sees running."""
+    names = {call.id: call.name for message in batch if message for call in message.tool_calls}
+    return [
+        UsageFact(
+            key=uuid4().hex,
+            kind="tool",
+            name=names[part.call_id],
+            status="failed" if part.is_error else "completed",
+            started_at=datetime.now(UTC),
+        )
+        for message in batch
+        if message
+        for part in message.parts
+        if isinstance(part, ToolResult) and part.call_id in names
+    ]
 
 
 def deferred_in(line: Line) -> str | None:

@@ -7,7 +7,14 @@ from typing import Any
 from claude_agent_sdk import SessionKey, fold_session_summary
 
 from turnkeep import Message, SessionLog, Stopped, ToolResult
-from turnkeep.integrations.claude_agent_sdk._lines import Line, deferred_in, fact_of, kept_from, message_in
+from turnkeep.integrations.claude_agent_sdk._lines import (
+    Line,
+    deferred_in,
+    fact_of,
+    kept_from,
+    message_in,
+    tool_facts,
+)
 from turnkeep.integrations.kit import Recorder
 from turnkeep.integrations.kit._items import repeats
 from turnkeep.integrations.kit._recorder import turn_in
@@ -104,6 +111,8 @@ class Transcript:
             found = [None if message and message.role == "assistant" else message for message in found]
         else:
             options["calls"] = self._calls(lines, found)
+        if self._recorder:
+            options["usage"] += tool_facts(found)
         found = self._adopted(found)
         changes = self._about(lines) | {HEAD: {**head, "batches": head["batches"] + 1}}
         for part in (part for message in found if message for part in message.parts):
