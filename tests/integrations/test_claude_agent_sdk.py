@@ -114,6 +114,19 @@ def test_a_run_keeps_other_writers_out_until_it_ends(store):
     assert [info.id for info in store.sessions(directory="/tmp")] == [ID]
 
 
+@pytest.mark.parametrize("cut", [4, 6])
+def test_a_tool_counts_once_whether_or_not_its_result_comes_with_its_call(store, cut):
+    mirror = TurnkeepSessionStore(store)
+
+    async def main():
+        async with mirror.run(ID, cwd="/tmp"):
+            for lines in (LINES[:cut], LINES):
+                await mirror.append(KEY, lines)
+
+    asyncio.run(main())
+    assert store.usage.total().tool_calls == 1
+
+
 def test_redaction_reaches_lines_and_summaries(store):
     mirror = TurnkeepSessionStore(store)
     asyncio.run(mirror.append(KEY, LINES))
@@ -131,9 +144,10 @@ def test_bad_input_stores_nothing(store, key, lines):
     assert store.sessions() == []
 
 
-def test_real_transcripts_come_back_as_given(store, corpus):
-    mirror, count = TurnkeepSessionStore(store), 0
-    for path in corpus.glob("*claude*/**/*.jsonl"):
+def test_real_transcripts_come_back_as_given(open_store, target, corpus):
+    """Each database takes half of them."""
+    mirror, count = TurnkeepSessionStore(open_store(durability="process")), 0
+    for path in sorted(corpus.glob("*claude*/**/*.jsonl"))[target.startswith("postgresql") :: 2]:
         try:
             lines = [json.loads(text) for text in path.read_text().splitlines() if text.strip()]
         except ValueError:

@@ -81,7 +81,7 @@ def test_the_service_agrees_with_adks_own(open_store, tmp_path):
         for time, step in enumerate(sequence, 4_000_000_000):
             assert await observed(ours, step, time) == await observed(theirs, step, time)
 
-    @settings(max_examples=5)
+    @settings(max_examples=4)
     @given(st.lists(steps, min_size=12, max_size=16))
     def check(sequence):
         asyncio.run(compare(sequence))

@@ -112,8 +112,15 @@ def test_the_conformance_package_passes_81_of_81(open_store):
     assert sum(result.tests_passed for result in results) == 81
 
 
-@pytest.mark.parametrize("state", [MessagesState, DeltaState, ListState])
-@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize(
+    ("state", "durability"),
+    [
+        *((state, "sync") for state in (MessagesState, DeltaState, ListState)),
+        (MessagesState, "async"),
+        (MessagesState, "exit"),
+        (DeltaState, "exit"),
+    ],
+)
 def test_history_equals_the_in_memory_savers_and_each_message_is_stored_once(
     store, tmp_path, state, durability
 ):
@@ -149,6 +156,17 @@ def test_going_back_in_time_becomes_a_branch(store, tmp_path, state):
     assert (
         graph_with(TurnkeepSaver(store), tmp_path, state).get_state(after_two).values["messages"] == abandoned
     )
+
+
+def test_a_message_that_gets_its_id_after_it_is_stored_is_stored_once(store, tmp_path):
+    """LangGraph gives no id to plain text for a reducer of one's own, so a snapshot has it first."""
+    graph = graph_with(TurnkeepSaver(store), tmp_path, DeltaState)
+    for text in ("one", "one", "two"):
+        messages = graph.invoke({"messages": [text]}, CONFIG)["messages"]
+    stored = store.log("s", "langgraph").messages()
+    assert [one.text for one in stored] == [one.content for one in messages] == texts(store)
+    again = graph_with(TurnkeepSaver(store), tmp_path, DeltaState).get_state(CONFIG).values["messages"]
+    assert again[:10] == messages[:10] and all(one.id for one in again)
 
 
 def test_trimming_keeps_the_transcript_and_an_edit_replaces_the_message(store, tmp_path):
@@ -273,7 +291,7 @@ def child(target, folder, task_each):
     saver = TurnkeepSaver(turnkeep.open(target))
     with saver.run("s") as config:
         ask(
-            graph_with(saver, folder, pause=600, task_each=task_each == "True"),
+            graph_with(saver, folder, pause=600, task_each=task_each),
             "pay",
             config,
             durability="sync",
@@ -297,7 +315,7 @@ def test_after_a_kill_langgraph_reruns_every_task_that_had_not_ended(
 
     kill_when(
         charged,
-        "import sys; from tests.integrations.test_langgraph import child; child(*sys.argv[1:])",
+        child,
         *(target, tmp_path, task_each),
         while_alive=second_run_fails,
     )

@@ -158,7 +158,7 @@ def test_a_journaled_run_stores_what_a_plain_one_does(store, tmp_path, streamed)
 
 def child(target, folder, streamed):
     session = TurnkeepSession("s", turnkeep.open(target))
-    asyncio.run(run(session, agent_with(folder, BOTH_CALLS, pause=600), "pay", streamed=streamed == "True"))
+    asyncio.run(run(session, agent_with(folder, BOTH_CALLS, pause=600), "pay", streamed=streamed))
 
 
 @pytest.mark.parametrize(("streamed", "input"), [(False, []), (True, "go on")])
@@ -175,7 +175,7 @@ def test_a_finished_tool_survives_a_kill_and_the_other_is_unknown(store, target,
         lambda: (
             statuses(store, "s") == {"slow": "running", "charge": "finished"} and len(effects(tmp_path)) == 2
         ),
-        "import sys; from tests.integrations.test_openai_agents import child; child(*sys.argv[1:])",
+        child,
         *(target, tmp_path, streamed),
         while_alive=second_runs_fail,
     )

@@ -1,5 +1,6 @@
 import ast
 import importlib
+import runpy
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import turnkeep
-from tests.support.children import ROOT, run_python
+from tests.support.children import ROOT
 from turnkeep import aio
 
 ADAPTERS = {
@@ -73,9 +74,9 @@ def test_something_that_is_no_store_is_refused(name):
 
 
 @pytest.mark.parametrize("name", ADAPTERS)
-def test_an_example_runs_offline_and_leaves_a_listed_session(name, tmp_path):
-    run = run_python((ROOT / "examples" / f"with_{name}.py").read_text(), cwd=tmp_path)
-    assert run.returncode == 0, run.stderr
-    assert "It is sunny in Oslo." in run.stdout
+def test_an_example_runs_offline_and_leaves_a_listed_session(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples" / f"with_{name}.py"), run_name="__main__")
+    assert "It is sunny in Oslo." in capsys.readouterr().out
     with turnkeep.open(tmp_path / "agent.db") as store:
         assert [info.title for info in store.sessions()] == ["What is the weather in Oslo?"]

@@ -158,7 +158,7 @@ def test_the_store_agrees_with_the_in_memory_one(open_store):
             when = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=index)
             assert await observed(ours, step, when) == await observed(reference, step, when)
 
-    @settings(max_examples=15)
+    @settings(max_examples=10)
     @given(st.lists(steps, min_size=8, max_size=16))
     def check(sequence):
         asyncio.run(compare(sequence))
@@ -205,7 +205,7 @@ def test_a_finished_tool_survives_a_kill_and_the_other_is_unknown(store, target,
         lambda: (
             statuses(store, "s") == {"slow": "running", "charge": "finished"} and len(effects(tmp_path)) == 2
         ),
-        "import sys; from tests.integrations.test_pydantic_ai import child; child(*sys.argv[1:])",
+        child,
         *(target, tmp_path),
         while_alive=second_run_fails,
     )

@@ -47,9 +47,9 @@ def test_on_sqlite(driver, scenario):
 @pytest.mark.parametrize(
     "scenario", SCENARIOS if os.environ.get("TURNKEEP_TORTURE") == "full" else ON_POSTGRESQL
 )
+@pytest.mark.parametrize("driver", [*ADAPTERS][:-1], indirect=True)  # the CLI's network reaches no server
 def test_on_postgresql(driver, scenario, new_postgres_target):
-    if not hasattr(driver, "prepare"):  # the CLI's network has no way to the server
-        check_adapter(driver, scenario, new_postgres_target())
+    check_adapter(driver, scenario, new_postgres_target())
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

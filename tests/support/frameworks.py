@@ -2,13 +2,11 @@
 
 import asyncio
 import json
-import os
-import signal
+import multiprocessing
 import time
 from pathlib import Path
 
 import turnkeep
-from tests.support.children import running_python
 from turnkeep.testing import Stage
 
 UNKNOWN = turnkeep.missing_result(turnkeep.ToolCall("", "", status="unknown"))
@@ -33,15 +31,19 @@ def statuses(store, id):
     return {call.name: call.status for message in messages for call in message.tool_calls}
 
 
-def kill_when(ready, code, *arguments, while_alive=lambda: None):
-    """Run `code` in a child process, and kill it as soon as `ready()`."""
-    with running_python(code, *arguments) as child:
+def kill_when(ready, work, *arguments, while_alive=lambda: None):
+    """Call `work` in a forked process, which need import no framework, and kill it as soon as `ready()`."""
+    child = multiprocessing.get_context("fork").Process(target=work, args=arguments)
+    child.start()
+    try:
         deadline = time.monotonic() + 100
         while not ready():
-            assert child.poll() is None and time.monotonic() < deadline
+            assert child.is_alive() and time.monotonic() < deadline
             time.sleep(0.02)
         while_alive()
-        os.kill(child.pid, signal.SIGKILL)
+    finally:
+        child.kill()
+        child.join()
 
 
 def assert_portable(store, id, *texts):

@@ -1,6 +1,7 @@
 """Runs a driver in child processes, one for each run, and reads what they leave."""
 
 import asyncio
+import gc
 import json
 import os
 import signal
@@ -62,6 +63,7 @@ class Trial:
         if (pid := os.fork()) == 0:
             try:
                 os.setsid()
+                gc.freeze()  # or the collector would copy the parent's whole heap
                 report.write_text(json.dumps(self._in_child(stage, in_worker)))
             finally:
                 os._exit(0)

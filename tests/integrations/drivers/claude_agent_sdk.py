@@ -108,12 +108,10 @@ async def nothing():
 async def drive(store, stage):
     with ModelServer(script_for(stage)) as server:
         asked = stage.folder / "requests"
-        server._replies = (
-            asked.read_text().count("\n") if asked.exists() else 0
-        )  # which numbers the replies' ids
+        is_new = not asked.exists()
+        server._replies = 0 if is_new else asked.read_text().count("\n")  # which numbers the replies' ids
         options = options_for(stage, server.url, "allow" if store is None and not stage.prompt else "defer")
         if store is None:
-            is_new = not asked.exists()
             options = replace(options, **{"session_id" if is_new else "resume": stage.session_id})
             messages = sdk.query(prompt=stage.prompt or nothing(), options=options)
         else:
@@ -122,15 +120,16 @@ async def drive(store, stage):
             )
         results = [message async for message in messages if isinstance(message, ResultMessage)]
     assert not server.rejections, server.rejections
-    # The CLI's totals by model are those of the whole session, subagents included.
-    counted, models = stage.folder / "counted", list((results[-1].model_usage or {}).values())
-    before = json.loads(counted.read_text()) if counted.exists() else [0, 0]
-    now = (
-        [sum(model[key] for model in models) for key in ("inputTokens", "outputTokens")] if models else before
-    )
-    counted.write_text(json.dumps(now))
-    output = results[-1].structured_output if stage.is_structured else results[-1].result
-    return Outcome(output, now[0] - before[0], now[1] - before[1])
+    # Only the totals by model hold subagents, and only in a first run are they the run's own: a later run
+    # starts from what the transcript says of earlier ones, or from nothing.
+    last = results[-1]
+    if is_new:
+        tokens = [
+            sum(one[key] for one in last.model_usage.values()) for key in ("inputTokens", "outputTokens")
+        ]
+    else:
+        tokens = [(last.usage or {}).get(key, 0) for key in ("input_tokens", "output_tokens")]
+    return Outcome(last.structured_output if stage.is_structured else last.result, *tokens)
 
 
 drive.prepare = isolate
