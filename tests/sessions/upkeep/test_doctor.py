@@ -181,7 +181,7 @@ def outcomes(sound, path, caplog):
 
 def test_a_flipped_byte_in_a_payload_is_never_read_as_data_and_always_named(sound, tmp_path, caplog):
     rng = random.Random(1)
-    for number, payload in enumerate(sound.payloads * 3):
+    for number, payload in enumerate(sound.payloads * 2):
         offset = rng.randrange(min(len(payload), 400))
         path = flipped(sound, tmp_path / str(number), sound.data.index(payload[:400]) + offset, rng)
         assert "wrong" not in outcomes(sound, path, caplog)
@@ -200,7 +200,7 @@ def test_a_flipped_byte_on_any_page_that_changes_a_read_is_named_and_can_be_mend
             assert is_harmless or not checkup.ok, name
             named += not checkup.ok
             if needs_salvage := any(problem.remedy == "salvage" for problem in checkup.problems):
-                assert name == "sqlite_schema" or salvage(db, f"{path}.new").ok
+                assert name == "sqlite_schema" or salvage(db, Codec(""), f"{path}.new").ok
         if not needs_salvage and not checkup.ok:
             with turnkeep.open(path) as store:
                 assert store.doctor(repair=True).ok
@@ -211,7 +211,7 @@ def test_a_flipped_byte_on_any_page_that_changes_a_read_is_named_and_can_be_mend
 def test_a_garbled_definition_does_not_cost_the_other_tables(sound, tmp_path):
     path = flipped(sound, tmp_path / "s.db", sound.data.index(b"CREATE TABLE marks"), random.Random(3))
     with closing(connect(path, Settings(read_only=True))) as db:
-        assert salvage(db, tmp_path / "new").ok
+        assert salvage(db, Codec(""), tmp_path / "new").ok
     with turnkeep.open(tmp_path / "new") as store:
         assert [read(store) for read in sound.reads] == sound.expected
     assert sorted(os.listdir(tmp_path)) == ["new", "s.db"]

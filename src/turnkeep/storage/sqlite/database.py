@@ -112,8 +112,9 @@ class SqliteDatabase(Database):
                 f" PRAGMA journal_size_limit = {2 * CHECKPOINT_PAGES * _PAGE_BYTES};"
                 f" PRAGMA query_only = {int(self.settings.read_only)}"
             )
-            if not had_wal and connection.query("PRAGMA journal_mode") == [("wal",)]:
-                connection.version_of_new_wal = connection.query("PRAGMA data_version")
+            with suppress(apsw.CorruptError):  # these read the schema, which a salvage must do without
+                if not had_wal and connection.query("PRAGMA journal_mode") == [("wal",)]:
+                    connection.version_of_new_wal = connection.query("PRAGMA data_version")
         except BaseException:
             connection.raw.close()
             raise
