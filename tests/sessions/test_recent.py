@@ -93,7 +93,11 @@ def test_a_redaction_just_before_the_close_is_not_missed(store, open_store):
 
 
 def test_what_is_destroyed_does_not_linger_in_the_process(store):
-    for destroy in (lambda: store.redact("hunter2-hunter2"), lambda: store.delete("s", permanently=True)):
+    for destroy in (
+        lambda: store.redact("hunter2-hunter2"),
+        lambda: store.delete("s", permanently=True),
+        lambda: store.erase(everything=True),
+    ):
         with store.resume("s", create=True) as session:
             turn(session, "the key is hunter2-hunter2")
             loaded = weakref.ref(session._writer.conversation())

@@ -18,7 +18,7 @@ from turnkeep.storage.log.reading import Log
 
 DEFAULT_BYTES = 64 * 2**20
 # Python's objects for a session and for each message, and the copies of a stored byte that a request makes.
-_SESSION_BYTES, _MESSAGE_BYTES, _COPIES = 8000, 1500, 2
+_SESSION_BYTES, _MESSAGE_BYTES, _COPIES = 14_000, 1500, 2
 
 
 class Closed(Struct):
