@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from contextlib import ExitStack
@@ -23,10 +24,23 @@ def skip_or_fail(reason):
     (pytest.fail if os.environ.get("TURNKEEP_TEST_REQUIRE_ALL") else pytest.skip)(reason)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """Or each full collection walks all the SDKs and frameworks that earlier tests have imported."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def _homes(tmp_path_factory):
+    """In a folder of their own, since `mktemp` lists all that it has made."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def _own_home(tmp_path_factory, monkeypatch):
+def _own_home(_homes, monkeypatch):
     """No test may reach the user's real store, configuration or API keys."""
-    home = tmp_path_factory.mktemp("home")
+    (home := _homes / uuid.uuid4().hex[:12]).mkdir()
     monkeypatch.setenv("HOME", str(home))
     for name in list(os.environ):
         if name.startswith("XDG_") or name.endswith("_API_KEY") or name in ("TURNKEEP_DB", "TURNKEEP_KEY"):

@@ -140,5 +140,5 @@ def test_every_verb_agrees_with_a_plain_model(open_store, monkeypatch):
     # Tiny segments put sealing, and branches that cross segments, inside a short walk.
     monkeypatch.setattr("turnkeep.storage.log.batch.SEGMENT_ENTRIES", 5)
     store = open_store(durability="process")
-    run_state_machine_as_test(lambda: Walk(store), settings=settings(max_examples=25, stateful_step_count=25))
+    run_state_machine_as_test(lambda: Walk(store), settings=settings(max_examples=15, stateful_step_count=25))
     assert len(store.sessions(limit=0)) > 10

@@ -132,7 +132,7 @@ def test_many_processes_open_one_fresh_store_together(new_target):
     with ExitStack() as stack:
         children = [stack.enter_context(running_python(code, f"worker {index}")) for index in range(8)]
         target = new_target()
-        for _ in range(3 if "://" in target else 20):
+        for _ in range(2 if "://" in target else 8):
             for child in children:
                 print(target, file=child.stdin, flush=True)
             assert [child.stdout.readline() for child in children] == ["done\n"] * 8

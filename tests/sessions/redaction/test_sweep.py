@@ -83,7 +83,7 @@ def test_the_secret_is_gone_from_every_payload_search_export_and_byte(store, tar
 def test_every_text_column_is_redacted_or_known_to_hold_no_content(store):
     identifiers = {"namespace", "id", "parent_id", "forked_from", "holder", "title_source", "repository"}
     accounted_for = {
-        "sessions": {*redacting.TEXT_COLUMNS["sessions"], *identifiers, "status", "source"},
+        "sessions": {*redacting.TEXT_COLUMNS["sessions"], *identifiers, "status", "source", "worker"},
         "usage": {
             *redacting.TEXT_COLUMNS["usage"],
             "key",

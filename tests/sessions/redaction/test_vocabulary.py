@@ -7,7 +7,7 @@ import msgspec
 import turnkeep
 from turnkeep.scrubbing.vocabulary import CHOICES
 
-NEVER_STORED = {"turnkeep.agent.tools"}
+NEVER_STORED = {"turnkeep.agent.tools", "turnkeep.integrations.asgi._requests"}
 
 
 def literals(hints):

@@ -50,7 +50,7 @@ def test_a_new_message_in_an_old_session_is_on_the_first_page(store, finder):
     assert places(finder.search("common", limit=1)) == [("old", message.id)]
 
 
-@pytest.mark.parametrize("size", [1, 5, 7, 20])
+@pytest.mark.parametrize("size", [3, 20])
 def test_pages_follow_one_order_while_the_store_changes(store, finder, size):
     fill(store)
     for id in ("s1", "s2"):

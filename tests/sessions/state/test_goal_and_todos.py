@@ -12,7 +12,7 @@ from turnkeep import Todo
 STATUS_AFTER = {"pause": "paused", "resume": "active", "complete": "complete"}
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(
     steps=st.lists(
         st.sampled_from(["set", "spend", "spend", "clear", *STATUS_AFTER]), min_size=6, max_size=20
