@@ -73,6 +73,20 @@ def test_copilot_cli(store, tmp_path):
     assert "RULES" not in str(session.history("gemini").request)
 
 
+def test_a_copilot_summary_comes_with_the_prompts_that_it_covers(store, tmp_path):
+    events = [
+        ("user.message", {"content": "x" * 100_000}),
+        ("user.message", {"content": "first"}),
+        ("session.compaction_start", {}),
+        ("user.message", {"content": "meanwhile"}),
+        ("session.compaction_complete", {"success": True, "summaryContent": "So far"}),
+    ]
+    path = write(tmp_path / "events.jsonl", [{"type": kind, "data": data} for kind, data in events])
+    summary, kept = (message.text for message in take(store, path).context())
+    assert "first" in summary and summary.endswith("So far") and len(summary) < 200
+    assert kept == "meanwhile" and kept not in summary
+
+
 def test_cursor(store, tmp_path):
     blocks = {
         "user": {"type": "text", "text": "<user_query>\nGo\n</user_query>"},

@@ -1,6 +1,7 @@
 """GitHub Copilot CLI: a folder for each session, with a log of events."""
 
 import re
+from collections import deque
 from pathlib import Path
 
 from turnkeep.interchange.fields import (
@@ -31,6 +32,8 @@ _KNOWN = re.compile(
     r"|session\.(start|resume|shutdown|info|warning|truncation|task_complete"
     r"|(compaction|usage)_.*|.*_changed?)"
 )
+# Characters of earlier prompts in one summary. Every summary repeats them, so they need a bound.
+_MAX_REPEATED = 100_000
 
 
 def locations() -> list[Path]:
@@ -69,6 +72,8 @@ class _Thread:
         self.draft = draft
         self._summarised: int | None = None
         self._unclaimed: dict[str, tuple[Json, int]] = {}  # usage, by the id of its request
+        self._prompts: deque[tuple[int, str]] = deque()  # the latest, with their positions
+        self._prompts_length = 0
 
     def finish(self) -> None:
         for name, (counts, time_ms) in self._unclaimed.items():
@@ -81,7 +86,9 @@ class _Thread:
         if message := self._message(kind, data):
             message.time_ms = time_ms
             message.metadata = rest_of(data, ("content", "toolRequests", "result", "attachments"))
-            self.draft.add(message)
+            position = self.draft.add(message)
+            if message.is_prompt:
+                self._remember(position, data["content"])
             return
         if kind == "session.usage_record":
             self._unclaimed[as_text(data["usage"].get("apiCallId")) or str(record.get("id"))] = (
@@ -94,15 +101,27 @@ class _Thread:
                 self._unclaimed[str(record.get("id"))] = counts, time_ms
             # It summarises in the background, and keeps what was said meanwhile.
             kept = 0 if self._summarised is None else self.draft.first_after(self._summarised)
-            self.draft.compact(injected(data["summaryContent"], time_ms), kept)
+            self.draft.compact(injected(self._summary(data["summaryContent"], kept), time_ms), kept)
         elif kind == "session.compaction_start":
             self._summarised = self.draft.position
         elif kind == "session.context_cleared":
             self.draft.compact(None, 0, time_ms)
+            self._prompts, self._prompts_length = deque(), 0
         elif not _KNOWN.fullmatch(kind):
             self.draft.set_aside(kind, record, time_ms)
             return
         self.draft.keep(record, time_ms)
+
+    def _remember(self, position: int, prompt: str) -> None:
+        self._prompts.append((position, text := f"<user_message>\n{prompt}\n</user_message>\n"))
+        self._prompts_length += len(text)
+        while self._prompts_length > _MAX_REPEATED:
+            self._prompts_length -= len(self._prompts.popleft()[1])
+
+    def _summary(self, summary: str, kept: int) -> str:
+        """Copilot sends the summarised prompts along with it, and writes down only the summary."""
+        prompts = "".join(text for position, text in self._prompts if not kept or position < kept)
+        return f"The user's messages so far:\n{prompts}\nA summary:\n{summary}" if prompts else summary
 
     def _message(self, kind: str, data: Json) -> Message | None:
         match kind:
