@@ -37,7 +37,7 @@ def test_list_shows_this_directory_unless_told_otherwise(cli, prompts, tmp_path)
     assert (here["id"], here["directory"]) == ("abc", str(tmp_path)) and here["updated_at"]
     lines = cli("list", "--all").stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["ID", "abcd", "abc"]
-    assert lines[2].split()[3:5] == ["first", "red\ufffd"]
+    assert lines[2].split()[3:6] == ["unfinished", "first", "red\ufffd"]
 
 
 def test_looking_at_a_store_that_is_not_there_creates_nothing(tmp_path):

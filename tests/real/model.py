@@ -72,7 +72,8 @@ def _scripted(body):
     words, whole = substance(body), json.dumps(body)
     prompts = [word for word in words if word[0] == "Q"]
     said = [turn for turn in _turns(body) if turn.get("role") == "user"]
-    shell = next((name for name in _SHELLS if f'"name": "{name}"' in whole), None)
+    offered = json.dumps(body.get("tools"))  # the history may name another program's shell
+    shell = next((name for name in _SHELLS if f'"name": "{name}"' in offered), None)
     last = json.dumps(said[-1:])
     is_prompt = last.rstrip('"}] \\n').endswith(tuple(prompts))
     if _SUMMARY.search(last) and not is_prompt and "title" not in whole[:2000].lower():
