@@ -84,7 +84,7 @@ class Follower:
         if not self._stream(snapshot):
             return self._reset(snapshot)
         is_winding_up = snapshot.is_held and (self._has_running_call or state.stopping)
-        at_rest = snapshot.status not in ("running", "unfinished") and not is_winding_up
+        at_rest = not (snapshot.status in ("running", "unfinished") or is_winding_up or snapshot.input_is_due)
         if snapshot.status != self._place.status or (at_rest and not (self._events or self._place.at_rest)):
             self._say(
                 FollowEvent("status", status=snapshot.status, reason=snapshot.reason), status=snapshot.status

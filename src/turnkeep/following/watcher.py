@@ -35,6 +35,7 @@ class Snapshot(NamedTuple):
     is_held: bool
     status: TurnStatus
     reason: str | None
+    input_is_due: bool
     partial: Partial
     pieces: int  # of `partial`, which may have grown since
 
@@ -108,8 +109,9 @@ class Feed:
         status = shown_status(view.logged_status(), is_held=is_held, has_inputs=bool(state.pending_inputs))
         ending = view.ending() if status == "failed" else None
         partial = self._with_rows(Partial(), found.rows)
+        reason = ending.reason if ending else None
         self._publish(
-            Snapshot(state, is_held, status, ending.reason if ending else None, partial, len(partial.pieces))
+            Snapshot(state, is_held, status, reason, found.input_is_due, partial, len(partial.pieces))
         )
         return True
 

@@ -11,10 +11,13 @@ from turnkeep.storage.log.reading import MAX_NUMBER, NUMBER_BITS, position
 DeltaRow = tuple[int, bytes]  # its number, and its data
 
 _SESSIONS_A_QUERY = 1000
+_INPUT_IS_DUE = (
+    "CASE WHEN pending_inputs > 0 AND worker <> '' AND (status <> 'waiting' OR urgent = 1) THEN 1 ELSE 0 END"
+)
 # Changes with all that a follower shows, but for the deltas. The first two tell a reused log number.
 _STAMP = (
     "epoch() || ' ' || created_at || ' ' || head || ' ' || revision || ' ' || token"
-    " || ' ' || status || pending_inputs || ' '"
+    f" || ' ' || status || pending_inputs || {_INPUT_IS_DUE} || ' '"
     " || deleted_at || CASE WHEN expires_at > now_us() THEN '+' ELSE '-' END"
 )
 
@@ -29,6 +32,7 @@ class Seen(NamedTuple):
 class Whole(NamedTuple):
     stamp: str
     state: State
+    input_is_due: bool  # a worker will add it to the conversation, with nothing more done by anyone
     rows: list[DeltaRow]
 
 
@@ -59,14 +63,14 @@ def whole(source: Source, logs: Sequence[int]) -> dict[int, Whole]:
     first = f"log * {2**NUMBER_BITS}"
     for some in batched(logs, _SESSIONS_A_QUERY):
         sql = (
-            f"WITH found AS MATERIALIZED (SELECT {_STAMP}, {catalog.STATE_COLUMNS}"
+            f"WITH found AS MATERIALIZED (SELECT {_STAMP}, {_INPUT_IS_DUE}, {catalog.STATE_COLUMNS}"
             f" FROM sessions WHERE log IN ({placeholders(some)}))"
             " SELECT position, data, found.* FROM found"
             f" LEFT JOIN deltas ON position BETWEEN {first} AND {first} + {MAX_NUMBER} ORDER BY position"
         )
-        for at, data, stamp, *columns in source.query(sql, *some):
+        for at, data, stamp, is_due, *columns in source.query(sql, *some):
             if (log := columns[0]) not in found and (state := catalog.state_from(source, [tuple(columns)])):
-                found[log] = Whole(stamp, state, [])
+                found[log] = Whole(stamp, state, bool(is_due), [])
             if at is not None:
                 found[log].rows.append((at & MAX_NUMBER, bytes(data)))
     return found

@@ -97,6 +97,25 @@ def test_a_stopped_turn_is_at_rest_only_once_its_writer_has_let_go(store, sessio
     assert last.message.stopped and last.at_rest
 
 
+@pytest.mark.parametrize("before", ["idle", "stopped", "failed", "waiting"])
+def test_a_session_is_not_at_rest_while_a_worker_is_about_to_take_its_input(store, session, before):
+    if before != "idle":
+        session.add_user("go")
+    if before == "stopped":
+        store.control("s").stop()
+    elif before == "failed":
+        session.fail("why")
+    elif before == "waiting":
+        session.hold_tool(*ask_for_tools(session, "refund"))
+    session.close()
+    worker = turnkeep.aio.Worker(turnkeep.aio.Store(store), asyncio.sleep)  # never entered
+    asyncio.run(worker.submit("s", "queued"))
+    with store.resume("s"):  # as a worker holds it, just before it adds the prompt
+        assert caught_up(store.follow("s", timeout=20))[-1].at_rest == (before == "waiting")
+        asyncio.run(worker.submit("s", "at once", if_busy="interrupt"))
+        assert not caught_up(store.follow("s", timeout=20))[-1].at_rest
+
+
 def test_text_that_a_stream_takes_back_gives_a_reset(store, session):
     session.add_user("go")
     screen = Screen()
