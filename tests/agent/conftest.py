@@ -11,6 +11,12 @@ def server(monkeypatch):
 
 
 @pytest.fixture
+def openai_first(server, monkeypatch):
+    """For child processes to which the provider is all one: Anthropic's SDK takes twice as long to import."""
+    monkeypatch.delenv("ANTHROPIC_BASE_URL")
+
+
+@pytest.fixture
 def db(tmp_path):
     return tmp_path / "store.db"
 

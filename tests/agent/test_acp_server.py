@@ -20,6 +20,7 @@ async def refusal_of(request):
     return refusal.value
 
 
+@pytest.mark.usefixtures("openai_first")
 @asynchronous
 async def test_an_editor_reloads_a_session_that_was_killed_mid_tool(db, server, project):
     todo = Call("todo", {"todos": [{"content": "Edit"}]})

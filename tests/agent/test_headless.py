@@ -72,6 +72,7 @@ def test_a_failure_keeps_the_prompt_and_says_how_to_carry_on(chat, local_store, 
     assert "no turn to finish" in chat("-c").stderr
 
 
+@pytest.mark.usefixtures("openai_first")
 def test_a_second_chat_is_refused_and_ctrl_c_keeps_the_partial_reply(chat, db, local_store, server, project):
     server.script += [Reply("Partial reply, " * 9, hang_after=6)]
     main = "import signal; signal.signal(2, signal.default_int_handler); import turnkeep.cli as c; c.main()"

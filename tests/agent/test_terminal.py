@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.chatting import ENDLESS, forget_providers, terminal_on
 from tests.support.model_server import Call, Failure, Reply
 from tests.support.transcripts import claude_line, take, write
@@ -87,6 +89,7 @@ def test_an_imported_claude_code_session_continues_on_the_openai_format(db, loca
     assert all(text in last_body(server) for text in ("Fix the build", "3 errors", "may have taken effect"))
 
 
+@pytest.mark.usefixtures("openai_first")
 def test_an_unknown_call_runs_again_only_when_the_user_says_so(db, local_store, server, project):
     command = "echo ran >> runs; test -e once || { touch once; kill -9 $PPID; }"
     server.script += [Reply(calls=[Call("shell", {"command": command})]), Reply("Twice, then.")]
@@ -97,6 +100,7 @@ def test_an_unknown_call_runs_again_only_when_the_user_says_so(db, local_store, 
     assert (project / "runs").read_text() == "ran\nran\n"
 
 
+@pytest.mark.usefixtures("openai_first")
 def test_ctrl_c_and_a_kill_keep_the_partial_reply_the_draft_and_the_history(db, local_store, server, project):
     server.script += [Reply("Partial reply, " * 9, hang_after=6), Reply("Second piece, " * 9, hang_after=6)]
     with terminal_on(db, project) as chat:
@@ -127,6 +131,7 @@ def test_the_draft_of_a_session_with_no_message_passes_to_the_next(db, local_sto
     assert local_store.sessions() == []
 
 
+@pytest.mark.usefixtures("openai_first")
 def test_the_commands_move_between_sessions_and_change_their_state(db, local_store, server, project):
     for number in range(51):
         store_session(local_store, f"s{number:02}", project, f"topic {number}")
@@ -164,6 +169,7 @@ def test_a_failure_is_explained_and_the_prompt_kept(db, local_store, server, pro
     assert texts(local_store.read(local_store.sessions()[0].id)) == ["hello", "At last."]
 
 
+@pytest.mark.usefixtures("openai_first")
 def test_an_approval_that_a_kill_left_open_is_asked_again(db, server, project):
     server.script += [Reply(calls=[Call("write", {"path": "b.txt", "content": "b"})]), Reply("Noted.")]
     with terminal_on(db, project) as chat:

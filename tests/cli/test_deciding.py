@@ -3,27 +3,27 @@ import signal
 import subprocess
 import sys
 
-from tests.support.children import child_environment, run_cli
+from tests.support.children import child_environment
 from tests.support.turns import ask_for_tools, turn
 
 
-def test_held_calls_are_listed_and_decided(target, session):
+def test_held_calls_are_listed_and_decided(call_cli, target, session):
     session.add_user("go")
     first, second = ask_for_tools(session, "refund", "email")
     for call in (first, second):
         session.hold_tool(call)
     assert [
-        one["call"]["key"] for one in json.loads(run_cli("--db", target, "waiting", "--json").stdout)
+        one["call"]["key"] for one in json.loads(call_cli("--db", target, "waiting", "--json").stdout)
     ] == [
         first.key,
         second.key,
     ]
-    assert "waiting" in run_cli("--db", target, "list", "--status", "waiting").stdout.splitlines()[1]
-    assert second.key in run_cli("--db", target, "approve", "s").stderr
-    assert run_cli("--db", target, "deny", "s", second.key, "--reason", "No email.").returncode == 0
-    assert run_cli("--db", target, "approve", "s", "--by", "desk").returncode == 0
+    assert "waiting" in call_cli("--db", target, "list", "--status", "waiting").stdout.splitlines()[1]
+    assert second.key in call_cli("--db", target, "approve", "s").stderr
+    assert call_cli("--db", target, "deny", "s", second.key, "--reason", "No email.").returncode == 0
+    assert call_cli("--db", target, "approve", "s", "--by", "desk").returncode == 0
     assert session.next_call().decision.by == "desk" and session.transcript()[-1].text == "No email."
-    assert [run_cli("--db", target, "stop", "s").returncode for _ in range(2)] == [0, 1]
+    assert [call_cli("--db", target, "stop", "s").returncode for _ in range(2)] == [0, 1]
     assert session.status == "stopped"
 
 

@@ -9,8 +9,8 @@ from turnkeep import Message, Text
 
 
 @pytest.fixture
-def cli(target, tmp_path):
-    return lambda *arguments: run_cli("--db", target, *arguments, cwd=tmp_path)
+def cli(target, tmp_path, call_cli):
+    return lambda *arguments: call_cli("--db", target, *arguments, cwd=tmp_path)
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_branching_in_a_mistyped_store_says_so_and_creates_nothing(tmp_path, com
     assert (done.returncode, list(tmp_path.iterdir())) == (1, []) and "no store" in done.stderr
 
 
-def test_show_strips_terminal_controls_and_history_reports_repairs(cli, prompts):
-    shown = cli("show", "abc").stdout
+def test_show_strips_terminal_controls_and_history_reports_repairs(cli, target, prompts):
+    shown = run_cli("--db", target, "show", "abc").stdout
     assert "first red" in shown and "\x1b" not in shown and "[pending]" in shown
     done = cli("history", "abc", "--for", "openai-chat")
     assert violations(json.loads(done.stdout), "openai-chat") == []

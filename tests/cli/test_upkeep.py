@@ -18,18 +18,12 @@ SECRET = "zq7x9w4kv2secret"
 
 
 @pytest.fixture
-def cli(target, monkeypatch, capsys):
-    """Runs a command in this process, with no terminal, and gives its status, stdout and stderr."""
+def cli(target, call_cli):
+    """Runs a command with no terminal, and gives its status, stdout and stderr."""
 
     def run(*arguments, input=""):
-        reading, writing = os.pipe()
-        os.write(writing, input.encode())
-        os.close(writing)
-        monkeypatch.setattr(sys, "argv", ["turnkeep", "--db", target, *map(str, arguments)])
-        with open(reading) as stdin, pytest.raises(SystemExit) as exit:
-            monkeypatch.setattr(sys, "stdin", stdin)
-            command_line.main()
-        return exit.value.code, *capsys.readouterr()
+        done = call_cli("--db", target, *arguments, input=input)
+        return done.returncode, done.stdout, done.stderr
 
     return run
 

@@ -157,6 +157,11 @@ def count_stored(store, ids):
     return counts
 
 
+def some_of(report, runs):
+    """Every session, but of tau-bench's 200 runs, which are all alike, only the first."""
+    return [id for file in report.files for id in file.imported[: runs if file.format == "chat" else None]]
+
+
 @pytest.fixture(scope="module")
 def imported(corpus):
     folders = [path for path in corpus.iterdir() if path.is_dir() and path.name != "LICENSES"]
@@ -173,7 +178,7 @@ def test_every_file_imports_or_is_reported_as_empty(imported):
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_session_is_accepted_by_every_provider(imported, format):
     store, report = imported
-    for id in report.imported:
+    for id in some_of(report, 25):
         assert violations(store.read(id).history(format).request, format) == [], id
 
 
@@ -226,8 +231,7 @@ def test_claude_code_made_one_request_for_each_reply_id(imported):
 
 def test_every_session_survives_every_export(imported, tmp_path):
     store, report = imported
-    # The 200 runs of tau-bench are all alike.
-    ids = [id for file in report.files for id in file.imported[: 3 if file.format == "chat" else None]]
+    ids = some_of(report, 3)
     with turnkeep.open(":memory:") as copy:
         for id in (id for id in ids if not store.read(id).info().parent):
             calls = sum(len(message.tool_calls) for message in store.read(id).transcript())
