@@ -1,7 +1,9 @@
 """Puts a marker into every public field that takes content. tests/tenants/test_markers.py checks "every"."""
 
+from datetime import UTC, datetime
+
 from tests.support.turns import ask_for_tools
-from turnkeep import File, Message, Opaque, Reasoning, Text, Usage
+from turnkeep import File, Message, Opaque, Reasoning, Text, Usage, UsageFact
 
 
 def fill(store, folder, mark):
@@ -19,6 +21,7 @@ def fill(store, folder, mark):
         fork.update(metadata={"user": None})
     with store.create(f"{id}-sub", parent=id, directory=folder) as subagent:
         subagent.add_user(f"subagent {mark}")
+        _handed_over(subagent.log(f"adapter {mark}"), mark)
     store.log(id, f"adapter {mark}").write([Message("user", [Text(f"guest {mark}")])], entries={"k": mark})
     with store.workflows.run(f"{id}-run", {"input": mark}) as run:
         store.control(run.id).update(metadata={"user": mark}, title=f"run {mark}")
@@ -39,6 +42,14 @@ def fill(store, folder, mark):
     reply.write(f"thinking {mark} ", reasoning=True)
     reply.write(f"streaming {mark} ")
     return live, reply
+
+
+def _handed_over(log, mark):
+    log.stream(f"heard {mark}")
+    log.end_stream()
+    labels = {"workspace": f"workspace {mark}", "trace": f"trace {mark}"}
+    fact = UsageFact(key="paid", kind="request", name="gpt-4o", started_at=datetime.now(UTC), **labels)
+    log.write(summary=f"summed up {mark}", usage=[fact])
 
 
 def _conversation(store, session, mark):

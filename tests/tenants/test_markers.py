@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import turnkeep
-from tests.compatibility.surface import recorded
+from tests.compatibility.surface import current
 from tests.support.children import run_cli
 from tests.support.encryption import KEY, in_base64, rows_of
 from tests.support.markers import fill
@@ -27,10 +27,11 @@ STORE_NOTHING = """all backup call can_reach can_write clear count_hits drift ed
     related_directories resume_latest revoke revoke_host revoke_write salvage search sessions total totals
     transcript wait waiting_calls"""
 # Ids, and words of the program, which docs/encryption.md lists as visible.
-VISIBLE = "id ids message_id parent before after replacing expect kind source format title_source delivery"
-NOT_TEXT = """archived attach call cost_budget create delete duration failed files fn force history is_error
-    keep keep_turns on_unknown part permanently pinned reasoning repair rerun retry takeover thinking
-    time_budget token_budget tokens wait workers"""
+VISIBLE = """id ids message_id parent before after replacing keep_from expect calls kind source format
+    title_source delivery"""
+NOT_TEXT = """archived attach call cost_budget create delete duration ends_turn failed files fn force
+    history is_error keep keep_turns on_unknown part permanently pinned reasoning repair rerun retry
+    takeover thinking time_budget token_budget tokens wait workers"""
 EXCUSED = {
     *(("history", name) for name in ("model", "tools", "turns", "context_tokens", "text_only", "harness")),
     *(
@@ -69,7 +70,7 @@ def test_the_marker_reaches_every_field_of_the_public_api_that_takes_content(tmp
             sys.setprofile(None)
     fields = {
         (path.rpartition(".")[2], parameter.partition("=")[0].removesuffix("..."))
-        for path, parameters in recorded().items()
+        for path, parameters in current().items()
         if path.startswith(tuple(f"turnkeep.{holder}." for holder in HOLDERS))
         for parameter in parameters
     }
