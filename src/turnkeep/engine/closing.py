@@ -21,7 +21,9 @@ def close(writer: Writer) -> None:
     with writer.lock:
         try:
             with suppress(LeaseLost, SessionNotFound, Conflict):  # there is nothing left to give up
-                if writer.holds_lease:
+                if writer.holds_lease and not writer.underway.saves:
+                    _finish(writer)
+                elif writer.holds_lease:
                     with ExitStack() as stack:  # the lease is released even if a last save fails
                         stack.callback(_finish, writer)
                         for save in writer.underway.saves:

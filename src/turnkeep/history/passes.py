@@ -8,7 +8,7 @@ stand between two that are.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from operator import is_
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from turnkeep.history.repairs import Repair, Report
@@ -67,14 +67,28 @@ class Kept(NamedTuple):
     repairs: list[Repair]
     state: Any
 
-    def leads_to(self, key: object, messages: list[Message]) -> bool:
+    def leads_to(self, key: object, messages: list[Message], known_start: object) -> bool:
+        """`known_start` is a list that `messages` are known to begin with, if there is one."""
         count = len(self.given)
         if self.key != key or not 0 < count <= len(messages):
             return False
         if count == len(messages):
-            return self.given == messages
-        # Lists compare their items by identity first, so this costs next to nothing.
-        return may_cut(self.given[-1], messages[count]) and self.given == messages[:count]
+            return self.given is known_start or self.given == messages
+        # Lists compare their items by identity first, so the slice is most of the cost.
+        is_whole = may_cut(self.given[-1], messages[count])
+        return is_whole and (self.given is known_start or self.given == messages[:count])
+
+    def extended(self, messages: list[Message]) -> "Kept | None":
+        """After a longer list that it leads to. None if the pass has to start afresh."""
+        report, new = Report(), messages[len(self.given) :]
+        report.repairs += self.repairs
+        state = self.state.fork(report)
+        try:
+            added = state.run(new)
+        except ReachesBack:
+            return None
+        out = messages if self.out is self.given and _is_same(added, new) else self.out + added
+        return Kept(self.key, messages, out, report.repairs, state)
 
 
 class Prefix:
@@ -99,6 +113,8 @@ class Passes:
         self.is_first = not kept
         self._kept = kept
         self._report = report
+        # What the last pass gave, and what it had given before, which that begins with.
+        self._grown: tuple[object, object] = (None, None)
 
     def run(
         self, kind: Callable[..., P], messages: list[Message], *arguments: Any, key: object = None
@@ -125,26 +141,31 @@ class Passes:
     ) -> Kept:
         # Two are kept, since a request that ends within a round, or on a reply under way, leads nowhere.
         known = self._kept.get(name, [])
-        base = next((one for one in known if one.leads_to(key, messages)), None)
-        now = None
-        if base is not None and len(base.given) == len(messages):
-            now = base._replace(given=messages)
-            others = [one for one in known if one is not base]
-        else:
-            others = [base] if base else known[:1]
-        if now is None and base is not None:
-            report = Report()
-            report.repairs += base.repairs
-            state = base.state.fork(report)
-            with suppress(ReachesBack):
-                out = base.out + state.run(messages[len(base.given) :])
-                now = Kept(key, messages, out, report.repairs, state)
+        known_start = self._grown[1] if messages is self._grown[0] else None
+        now, others = None, known[:1]
+        for base in known:
+            if base.leads_to(key, messages, known_start):
+                if len(base.given) == len(messages):
+                    out = messages if base.out is base.given else base.out
+                    now = base._replace(given=messages, out=out)
+                    others = [one for one in known if one is not base]
+                else:
+                    now, others = base.extended(messages), [base]
+                if now is not None:
+                    self._grown = now.out, base.out
+                break
         if now is None:
             state = start(report := Report())
-            now = Kept(key, messages, state.run(messages), report.repairs, state)
+            out = state.run(messages)
+            now = Kept(key, messages, messages if _is_same(out, messages) else out, report.repairs, state)
         self._kept[name] = [now, *others]
         self._report.repairs += now.repairs
         return now
+
+
+def _is_same(out: list[Any], given: list[Message]) -> bool:
+    """Most passes change nothing. They then hand their list on, since each copy touches every message."""
+    return out is given or (len(out) == len(given) and all(map(is_, out, given)))
 
 
 class _Holding(Pass[int]):
@@ -162,6 +183,9 @@ class _Each(Pass[Message]):
         self, step: Callable[..., list[Message]], arguments: tuple[Any, ...], report: Report
     ) -> None:
         self._step, self._arguments, self._report = step, arguments, report
+
+    def fork(self, report: Report) -> Self:
+        return type(self)(self._step, self._arguments, report)
 
     def run(self, messages: list[Message]) -> list[Message]:
         return self._step(messages, *self._arguments, self._report)

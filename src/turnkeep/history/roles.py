@@ -18,7 +18,7 @@ def synthetic(role: Role, text: str) -> Message:
 def split_system(messages: list[Message]) -> tuple[list[Message], list[Message]]:
     """The system messages that open the conversation, and all after them."""
     count = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
-    return messages[:count], messages[count:]
+    return messages[:count], messages[count:] if count else messages
 
 
 def in_legal_order(messages: list[Message], target: Target, passes: Passes, report: Report) -> list[Message]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnkeep.history.conversation import Conversation
 from turnkeep.model.entries import Boundary, CallUpdate, Entry, Jump, Note, Sent
-from turnkeep.model.messages import Message, ToolCall, ToolResult
+from turnkeep.model.messages import Message, ToolCall, ToolResult, is_cut
 from turnkeep.model.turn import TURN_NOTE, TurnStatus
 
 
@@ -30,6 +30,8 @@ def status_after(before: Conversation | None, entries: Sequence[Entry]) -> TurnS
     """Changes neither argument. With no conversation, the first entry must open a round."""
     if len(entries) == 1 and type(entry := entries[0]) is Message and _makes_work(before, entry):
         return "unfinished"
+    if before is None and len(entries) == 1 and _is_plain_answer(entries[0]):
+        return "idle"
     if before is not None and _has_other_work(before, entries):
         return "unfinished"
     return _folded_status(before, entries)
@@ -63,6 +65,12 @@ def _makes_work(before: Conversation | None, message: Message) -> bool:
         return message.role == "user" or is_call
     is_final = message.role == "tool" and type(part) is ToolResult and not part.interim
     return is_final and not before.ending and before.open_calls.keys() <= {cast(ToolResult, part).call_key}
+
+
+def _is_plain_answer(entry: Entry) -> bool:
+    if type(entry) is not Message or entry.role != "assistant" or not opens_round(entry):
+        return False
+    return not (entry.paused or is_cut(entry) or ToolCall in map(type, entry.parts))
 
 
 def _has_other_work(before: Conversation, entries: Sequence[Entry]) -> bool:

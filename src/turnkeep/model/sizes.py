@@ -24,19 +24,15 @@ def size_of(value: Any) -> int:
 
 def _content_size(value: Any) -> int:
     if isinstance(value, str):
-        return text_size(value)
+        return len(value) if value.isascii() else text_size(value)
+    if isinstance(value, int):
+        return value.bit_length() // 8
     if isinstance(value, Struct):
         value = astuple(value)
     elif isinstance(value, dict):
         value = [*value, *value.values()]
     elif not isinstance(value, _SEQUENCES):
-        return (
-            value.bit_length() // 8
-            if isinstance(value, int)
-            else len(value)
-            if isinstance(value, bytes)
-            else 0
-        )
+        return len(value) if isinstance(value, bytes) else 0
     return _FRAMING * len(value) + sum(map(_content_size, filter(None, value)))
 
 

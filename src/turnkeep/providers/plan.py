@@ -141,7 +141,7 @@ class Plan:
             messages, _ = passes.run(MediaFitting, messages, target)
             messages = passes.each(with_result_media_moved, messages, target)
         opening, messages = split_system(messages)
-        messages = in_legal_order(messages, target, passes, report)[:]
+        messages = in_legal_order(messages, target, passes, report)
         system_suffices = opening and quirks.system_first and quirks.assistant_last
         if not (is_empty or messages or system_suffices):
             report.add("role_order", "added a user turn, since the conversation has none")
@@ -150,7 +150,7 @@ class Plan:
             objection = format.objection_to_ending(messages[-1], quirks)
             if objection:
                 report.add("continue_turn", f"added a user turn: {objection}", messages[-1])
-                messages.append(self._continue())
+                messages = [*messages, self._continue()]
         prompt = next((one for one in reversed(messages) if one.role == "user" and one.is_prompt), None)
         self.live_from = min(self.live_from, number_of(prompt.id) if prompt else 0)
         found = (rounds.names, screening.has_opaque, screening.has_files)
@@ -167,7 +167,7 @@ class Plan:
         if self._system:
             opening = [message for message in opening if message.text != system_text(self._system)]
         if self.quirks.system_first or not opening:
-            return opening + messages
+            return opening + messages if opening else messages
         for message in opening:
             if message.format in self.format.formats or not all(type(part) is Text for part in message.parts):
                 self.report.add("illegal_role", "moved a system message's text to the system prompt", message)
@@ -210,13 +210,15 @@ class Plan:
                 request[key] = {**request[key], **value} if key in request else value
         request, rendering = _copy(request), self._rendering
         items = rendering.give_away() if self._passes.is_first else _copy(rendering.items())
-        request[format.messages_key] = request.pop(format.messages_key, []) + items
+        items[:0] = request.pop(format.messages_key, ())
+        request[format.messages_key] = items
         rendering.finish(request, self.report)
         return request
 
     def checksums(self) -> bytes:
         """One for each message, as it was before the caller could change it."""
-        return joined(sums_of(self.system.get(self.format.messages_key, [])) + self._rendering.sums())
+        opening = self.system.get(self.format.messages_key, [])
+        return joined(sums_of(opening)) + joined(self._rendering.sums())
 
     def _fixed_tokens(self) -> int:
         system = self._count(system_text(self._system)) if self._system else 0

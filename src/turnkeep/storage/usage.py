@@ -21,6 +21,7 @@ VALUES = (*_TEXTS, "started_at", "duration", "time_to_first_token", *TOKENS, "se
 _LABELS = ("workspace", "trace")
 # No real count comes near it, and sums of a million such counts still fit in 64 bits.
 MAX_TOKENS = 2**40
+_EPOCH, _MICROSECOND = time_of(0), timedelta(microseconds=1)
 
 _PUT = (
     f"INSERT INTO usage (log, key, {', '.join(VALUES + _LABELS)}) SELECT log, ?, {'?, ' * len(VALUES)}"
@@ -107,7 +108,7 @@ def _microseconds_of(time: datetime) -> int:
         aware = time if time.tzinfo else time.astimezone()
     except (ValueError, OverflowError, OSError):  # too far off for a local zone, as `datetime.min` is
         aware = time.replace(tzinfo=UTC)
-    return (aware - time_of(0)) // timedelta(microseconds=1)
+    return (aware - _EPOCH) // _MICROSECOND
 
 
 def facts(source: Source, selection: Selection) -> list[UsageFact]:

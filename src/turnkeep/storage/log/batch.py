@@ -83,11 +83,13 @@ class Batch:
 
     def pack(self) -> None:
         """Turn the entries added since the last segment into rows. A few stay single, to be sealed later."""
+        if not self._loose:
+            return
         loose, first = self._loose, self.head - len(self._loose) + 1
         self.is_packed = self.is_packed or len(loose) >= _PACK_FROM
         if not self.is_packed:
             self._rows += [(at, 1, join_row([payload], at)) for at, payload in enumerate(loose, first)]
-        elif loose:
+        else:
             join = partial(join_row, loose, first)
             apart = self._loose_bytes >= _IN_BACKGROUND_FROM and self._compressor
             self._rows.append((self.head, len(loose), apart.submit(join).result if apart else join()))
@@ -103,7 +105,8 @@ class Batch:
                 count,
                 codec.encrypt(data() if callable(data) else data, log, last),
             )
-        blobs.store(tx, codec, log, self._blobs)
+        if self._blobs:
+            blobs.store(tx, codec, log, self._blobs)
         for number, entry in self._indexed:
             index(tx, codec, log, number, entry)
 
