@@ -238,7 +238,10 @@ class Chat(Judge):
         self.expect(calls != [], "an empty list of calls")
         self.expect(calls or message.get("content"), "an assistant message with nothing in it")
         if calls and self.format in ("deepseek", "kimi"):
-            self.expect(message.get("reasoning_content"), "calls without reasoning_content")
+            given = message.get("reasoning_content")  # only Kimi refuses an empty one
+            self.expect(
+                given or (given == "" and self.format == "deepseek"), "calls without reasoning_content"
+            )
         for call in calls or ():
             self.call(call["id"], call[call["type"]]["name"])
             if call["type"] == "function":
