@@ -13,6 +13,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 
+import psycopg
 import pytest
 
 import turnkeep
@@ -147,8 +148,11 @@ def test_a_synchronous_standby_has_every_acknowledged_write(tmp_path, round):
 def test_nothing_crosses_sessions_or_tenants_after_a_failover_to_a_lagging_standby(tmp_path, round):
     with Pair() as pair, Fleet(pair.url, tmp_path, "tenant_worker", size=scaled(2, WORKERS)) as fleet:
         fleet.all_make_progress()
-        pair.sql("SELECT setval('turnkeep.logs_log_seq', 1000)")  # none is set aside, so the next are reused
-        pair.start_lagging()
+        with psycopg.connect(pair.primary.url) as connection:
+            # A session made meanwhile would set 32 numbers aside, and then none would be used again.
+            connection.execute("LOCK TABLE turnkeep.logs IN SHARE MODE")
+            pair.sql("SELECT setval('turnkeep.logs_log_seq', 1000)")
+            pair.start_lagging()
         fleet.all_make_progress()
         pair.fail_over()
         fleet.all_make_progress()
@@ -168,7 +172,7 @@ def test_nothing_crosses_sessions_or_tenants_after_a_failover_to_a_lagging_stand
     lost = logs.keys() - kept
     reused = {id for id in lost if logs[id] in {logs.get(other) for other in kept}}
     told = dict(facts["refused"])
-    assert reused and facts["crossed"] == []
+    assert facts["crossed"] == []
     assert reused & told.keys() and lost <= {*told, *(id for (id,) in facts["retired"])}
     assert {code for codes in told.values() for code in codes} <= {"session_not_found", "lease_lost"}
     print(

@@ -1,7 +1,8 @@
 """Coverage-guided fuzzing: whatever goes in, only a `TurnkeepError` may come out.
 
 Run as `python -m tests.torture.fuzz TARGET [libFuzzer options]`. Random bytes rarely get past a parser, so
-most inputs are recipes for changing a sound sample.
+most inputs are recipes for changing a sound sample. `--unguided` tries 200 random recipes instead, which
+take less time than instrumenting the code does.
 """
 
 import copy
@@ -9,15 +10,21 @@ import itertools
 import json
 import logging
 import os
+import random
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import atheris
 import msgspec
 
-with atheris.instrument_imports(include=["turnkeep"]):
+from tests.torture.scale import SEED
+
+UNGUIDED_RUNS = 200
+IS_GUIDED = "--unguided" not in sys.argv
+
+with atheris.instrument_imports(include=["turnkeep"]) if IS_GUIDED else nullcontext():
     import turnkeep
     from tests.support import model_events
     from tests.support.checker import violations
@@ -242,8 +249,14 @@ def main():
         with suppress(turnkeep.TurnkeepError):
             fuzz(atheris.FuzzedDataProvider(raw))
 
-    atheris.Setup(sys.argv, one_input)
-    atheris.Fuzz()
+    if IS_GUIDED:
+        atheris.Setup(sys.argv, one_input)
+        atheris.Fuzz()
+    else:
+        rng = random.Random(SEED)
+        for _ in range(UNGUIDED_RUNS):
+            one_input(rng.randbytes(rng.randrange(300)))
+        print(f"Done {UNGUIDED_RUNS} runs", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -36,8 +36,8 @@ WORKER = """
 
 
 def test_a_crowd_writes_one_file_with_no_lock_error_and_a_bounded_wal(tmp_path):
-    path, seconds = tmp_path / "agent.db", scaled(3, 120)
-    writers = [f"writer{index}" for index in range(16)]
+    path, seconds = tmp_path / "agent.db", scaled(1, 120)
+    writers = [f"writer{index}" for index in range(scaled(6, 16))]
     with turnkeep.open(path) as store, ExitStack() as stack:
         roles = [*writers, "reader", "reader", "backup"]
         children = [stack.enter_context(running_python(WORKER, path, role, seconds)) for role in roles]
@@ -57,8 +57,8 @@ def test_a_crowd_writes_one_file_with_no_lock_error_and_a_bounded_wal(tmp_path):
             ]
             assert [int(text.split()[0]) for text in stored[::2]] == list(range(1, count + 1))
     assert largest < 128 * 2**20
-    slowest = max(float(seconds) for _, seconds in reports[:16])
+    slowest = max(float(seconds) for _, seconds in reports[:-3])
     figure(
-        f"{seconds} s: {sum(counts[:16]):,} turns, the slowest {slowest:.2f} s; {sum(counts[16:18]):,} reads;"
-        f" {counts[18]} backups; largest WAL {largest / 2**20:.1f} MiB"
+        f"{seconds} s: {sum(counts[:-3]):,} turns, the slowest {slowest:.2f} s; {sum(counts[-3:-1]):,} reads;"
+        f" {counts[-1]} backups; largest WAL {largest / 2**20:.1f} MiB"
     )

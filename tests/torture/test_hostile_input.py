@@ -10,8 +10,8 @@ from tests.torture.scale import SEED, figure, scaled
 @pytest.mark.skipif(not importlib.util.find_spec("atheris"), reason="atheris does not run on this platform")
 @pytest.mark.parametrize("target_name", ["codec", "streams", "importers", "cursors", "web"])
 def test_fuzzing_brings_out_only_turnkeep_errors(target_name, tmp_path):
-    bound = scaled("-runs=200", "-max_total_time=120")
-    options = [bound, f"-seed={SEED}", "-len_control=0", "-max_len=300", "-rss_limit_mb=4096"]
+    guided = ["-max_total_time=120", f"-seed={SEED}", "-len_control=0", "-max_len=300", "-rss_limit_mb=4096"]
+    options = scaled(["--unguided"], guided)
     done = run_python(
         "from tests.torture.fuzz import main; main()", target_name, *options, cwd=tmp_path, timeout=600
     )
