@@ -1,7 +1,13 @@
+import multiprocessing
+import os
+import runpy
+from contextlib import redirect_stdout
+
+import anthropic
 import pytest
 
 import turnkeep
-from tests.support.children import ROOT, run_python
+from tests.support.children import ROOT
 from tests.support.model_server import Call, ModelServer, Reply
 from turnkeep.testing import Fault, environment
 
@@ -14,6 +20,22 @@ def shopping_model(request):
     )
 
 
+def exit_code_of(example, folder, variables):
+    """Forked, since importing the provider's SDK takes far longer than the example does."""
+
+    def run():
+        os.chdir(folder)
+        os.environ.update(variables)
+        with open("stdout", "w") as file, redirect_stdout(file):
+            runpy.run_path(ROOT / "examples" / example, run_name="__main__")
+
+    assert anthropic.Anthropic(api_key="test").messages  # which it imports on first use
+    child = multiprocessing.get_context("fork").Process(target=run, daemon=True)
+    child.start()
+    child.join(120)
+    return child.exitcode
+
+
 @pytest.mark.parametrize("example", ["agent.py", "agent_asyncio.py"])
 def test_an_example_agent_is_killed_and_rerun_to_the_end(example, tmp_path):
     kills = [
@@ -23,11 +45,10 @@ def test_an_example_agent_is_killed_and_rerun_to_the_end(example, tmp_path):
     ]
     with ModelServer(shopping_model) as server:
         client = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": "test", "MODEL": "scripted"}
-        code = (ROOT / "examples" / example).read_text()
-        runs = [run_python(code, env={**client, **environment(kill)}, cwd=tmp_path) for kill in kills]
-        last = run_python(code, env=client, cwd=tmp_path)
-    assert [run.returncode for run in runs] == [-9] * 3
-    assert (last.stdout, server.rejections, len(server.requests)) == ("Both are on the list.\n", [], 3)
+        runs = [*({**client, **environment(kill)} for kill in kills), client]
+        assert [exit_code_of(example, tmp_path, variables) for variables in runs] == [-9, -9, -9, 0]
+    assert (tmp_path / "stdout").read_text() == "Both are on the list.\n"
+    assert (server.rejections, len(server.requests)) == ([], 3)
     assert sorted((tmp_path / "shopping.txt").read_text().split()) == ["bread", "milk"]
     with turnkeep.open(tmp_path / "agent.db") as store:
         prompt, cut, calling, *_ = store.read("shopping").transcript()

@@ -1,9 +1,10 @@
 """examples/chat_service, started as its docstring says and used in Chromium."""
 
 import signal
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -23,8 +24,8 @@ expect.set_options(timeout=20_000)
 def example(folder, port, **environment):
     def answers():
         assert process.poll() is None
-        with suppress(httpx.TransportError):
-            return httpx.get(f"http://127.0.0.1:{port}")
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
 
     command = [sys.executable, ROOT / "examples/chat_service/app.py"]
     with subprocess.Popen(

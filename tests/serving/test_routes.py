@@ -258,6 +258,7 @@ MALFORMED = [
     ("/chat", chat({**user("x"), "role": "tool"}), "$.messages[0].role"),
     ("/chat", chat({**user("x"), "role": "\ud800"}), "Unicode"),
     ("/chat", chat(user("x", "")), "$.messages[0].id"),
+    ("/chat", chat(user("x", "u#edit-0123456789ab")), "$.messages[0].id"),
     ("/chat", chat(user(5)), "$.messages[0].parts[0].text"),
     ("/chat", chat(user(" ")), "$.messages[0].parts"),
     ("/chat", chat(file("file:///etc/passwd")), "$.messages[0].parts[0].url"),

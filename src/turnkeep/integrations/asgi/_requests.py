@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from turnkeep import File, InvalidInput, Text
+from turnkeep.integrations.asgi._turns import EDIT_SUFFIX
 
 T = TypeVar("T")
 
@@ -203,6 +204,8 @@ def _ag_prompt(message: _AgMessage, path: str) -> Prompt:
 def _prompt(id: str, parts: list[Text | File], path: str, name: str) -> Prompt:
     if not any(isinstance(part, File) or part.text.strip() for part in parts):
         raise InvalidInput(f"Expected some text or a file - at `{path}.{name}`")
+    if EDIT_SUFFIX.search(id):
+        raise InvalidInput(f"Expected an id that does not end like the key of an edit - at `{path}.id`")
     return Prompt(field_of({"id": id}, "id", Id, path), parts)
 
 

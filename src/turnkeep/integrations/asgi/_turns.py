@@ -10,7 +10,7 @@ from turnkeep import Ending, File, FollowEvent, Message, Reasoning, Text, ToolCa
 Kind = Literal["text", "reasoning"]
 Outcome = Literal["finished", "waiting", "stopped", "failed"]
 
-_EDIT = re.compile(r"#edit-[0-9a-f]{12}$")
+EDIT_SUFFIX = re.compile(r"#edit-[0-9a-f]{12}$")
 
 
 def key_for_edit(id: str) -> str:
@@ -20,7 +20,7 @@ def key_for_edit(id: str) -> str:
 
 def id_of(prompt: Message) -> str:
     """What the browser calls this prompt."""
-    return _EDIT.sub("", prompt.key) if prompt.key else prompt.id
+    return EDIT_SUFFIX.sub("", prompt.key) if prompt.key else prompt.id
 
 
 def answer_id(prompt: Message) -> str:
