@@ -112,7 +112,7 @@ async def _crowd(bench: Bench, services: list[Service]) -> None:
 
 def _hand_overs(bench: Bench, target: str, name: str) -> None:
     samples = {how: Samples() for how in (signal.SIGTERM, signal.SIGKILL)}
-    for _ in range(bench.scaled(5, 1)):
+    for _ in range(bench.scaled(3, 1)):
         for how, own in samples.items():
             with chat_service.running(target, LEASE_SECONDS) as one:
                 id = uuid.uuid4().hex

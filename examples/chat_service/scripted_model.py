@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import os
 import re
 from collections.abc import AsyncIterator
 from typing import Any
 
-SECONDS_A_WORD = 0.06
+SECONDS_A_WORD = float(os.environ.get("SECONDS_A_WORD", 0.06))
 ADVICE = (
     "I am a scripted model, and I answer slowly on purpose. While I write, reload the page, press Stop, or"
     " send another message. You can also kill the server and start it again: I go on from where I was."

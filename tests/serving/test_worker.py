@@ -2,6 +2,7 @@ import asyncio
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support.children import run_python, running_python
 from tests.support.event_loop import eventually, on_a_loop
 from tests.support.turns import texts
 from turnkeep import aio
+from turnkeep.aio.serving import attempt
 from turnkeep.state.inputs import Inputs
 from turnkeep.testing import Fault, inject
 
@@ -323,6 +325,28 @@ async def test_a_silent_turn_whose_session_is_taken_away_is_cancelled(store, new
         await begun.wait()
         store.resume("s", takeover=True) if fate == "takeover" else store.erase(everything=True)
         await asyncio.wait_for(ended.wait(), 20)
+
+
+@on_a_loop
+async def test_a_turn_that_outlasts_its_cancellation_can_write_no_more(
+    store, new_worker, monkeypatch, caplog
+):
+    monkeypatch.setattr(attempt, "_SECONDS_TO_HEED_A_CANCEL", 0.01)
+    begun, go_on = asyncio.Event(), asyncio.Event()
+
+    async def turn(session):
+        begun.set()
+        with suppress(asyncio.CancelledError):
+            await go_on.wait()
+        await go_on.wait()
+        await echo(session)
+
+    async with new_worker(turn) as worker:
+        await worker.submit("s", "hello")
+        await begun.wait()
+    go_on.set()
+    await eventually(lambda: "left behind has ended: InvalidState" in caplog.text)
+    assert (texts(store.read("s")), store.read("s").status) == (["hello"], "unfinished")
 
 
 @on_a_loop

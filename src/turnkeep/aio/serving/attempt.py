@@ -63,8 +63,8 @@ class _TurnSession(Session):
 
     async def _pause_if_handed_over(self) -> None:
         """A step begun now would only be cut off. The turn is about to be cancelled."""
-        if self.is_handed_over:
-            await asyncio.Event().wait()
+        while self.is_handed_over and self.sync._writer.holds_lease:  # one that ignores that meets an error
+            await asyncio.sleep(0.1)
 
 
 class Attempt:
@@ -164,11 +164,16 @@ class Attempt:
                 await asyncio.wait([task], timeout=_SECONDS_TO_HEED_A_CANCEL)
         if not task.done():
             log.warning("the turn of %s was cancelled and has not ended; it is left behind", self._name)
+            task.add_done_callback(self._note_late_end)
             return None
         error = RuntimeError("the turn was cancelled from within") if task.cancelled() else task.exception()
         if was_cut:
             return None
         return error or ReturnedEarly("the turn function returned with work left; loop on session.status")
+
+    def _note_late_end(self, task: asyncio.Task[None]) -> None:
+        if error := not task.cancelled() and task.exception():
+            log.warning("the turn of %s that was left behind has ended: %s", self._name, described(error))
 
     def _conclude(self, session: synchronous.Session, tries: int, error: BaseException | None) -> None:
         session._writer.refresh()
