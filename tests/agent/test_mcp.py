@@ -6,6 +6,7 @@ import sys
 from mcp import Client, StdioServerParameters
 
 import turnkeep
+from tests.support.children import child_environment
 from turnkeep import Message, Text
 
 LONG = "".join(f"line {n}\n" for n in range(6000))
@@ -24,7 +25,8 @@ def test_an_agent_searches_lists_and_reads_one_namespace_in_bounded_pages(new_ta
 
     async def drive():
         arguments = ["-m", "turnkeep", "--db", target, "--namespace", "acme", "mcp"]
-        async with Client(StdioServerParameters(command=sys.executable, args=arguments)) as client:
+        server = StdioServerParameters(command=sys.executable, args=arguments, env=child_environment())
+        async with Client(server) as client:
 
             async def pages(tool, key, **given):
                 while True:
