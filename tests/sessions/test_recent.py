@@ -173,7 +173,7 @@ def test_a_closed_session_still_reads_and_leaves_the_next_writers_memory_alone(s
 
 
 def test_the_session_closed_longest_ago_gives_way(open_store, read):
-    store = open_store(cache_bytes=150_000)
+    store = open_store(cache_bytes=180_000)
     for id in "abac":
         one_turn(store, id * 20_000, id)
     one_turn(store, "h" * 200_000, "huge")
