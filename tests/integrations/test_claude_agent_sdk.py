@@ -127,6 +127,21 @@ def test_a_tool_counts_once_whether_or_not_its_result_comes_with_its_call(store,
     assert store.usage.total().tool_calls == 1
 
 
+@pytest.mark.parametrize(("kept", "texts"), [({}, []), ({"headUuid": "u4"}, ["There are 42."])])
+def test_a_compaction_shortens_the_context_and_keeps_the_lines(store, kept, texts):
+    boundary = {"type": "system", "subtype": "compact_boundary", "uuid": "u5", "parentUuid": None}
+    lines = [
+        *LINES,
+        boundary | {"compactMetadata": {"preservedSegment": kept}},
+        line(6, "user", "We counted invoices.", isCompactSummary=True),
+        line(7, "user", "And receipts?"),
+    ]
+    asyncio.run(TurnkeepSessionStore(store).append(KEY, lines))
+    context = [message.text for message in store.log(ID, "claude-agent-sdk").context()]
+    assert context == ["We counted invoices.", *texts, "And receipts?"]
+    assert asyncio.run(TurnkeepSessionStore(store).load(KEY)) == lines
+
+
 def test_redaction_reaches_lines_and_summaries(store):
     mirror = TurnkeepSessionStore(store)
     asyncio.run(mirror.append(KEY, LINES))

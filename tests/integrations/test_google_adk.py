@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+from contextlib import nullcontext
 
 import pytest
 from google.adk.agents import LlmAgent, ParallelAgent
@@ -116,6 +117,40 @@ def test_a_session_is_an_ordinary_one_and_takes_in_what_the_plain_api_adds(store
     assert_portable(store, "s", "invoice", "The look tool has run.")
     play(driver, store, tmp_path, "More?", Step("No."))
     assert "That is all." in requests_in(tmp_path)[-1] and SECRET not in requests_in(tmp_path)[-1]
+
+
+@pytest.mark.parametrize("in_a_run", [False, True])
+def test_what_is_kept_from_load_to_load_is_private_and_up_to_date(store, in_a_run):
+    service, other = TurnkeepSessionService(store), TurnkeepSessionService(store)
+    runner = Runner(app_name="shop", agent=LlmAgent(name="main"), session_service=service)
+
+    async def add(text):
+        event = Event(author="user", content=types.UserContent(text), custom_metadata={"notes": [SECRET]})
+        await other.append_event(await other.get_session(**WHERE), event)
+
+    async def loaded():
+        run = (
+            service.run(runner, user_id="ann", session_id="s", new_message="Go")
+            if in_a_run
+            else nullcontext()
+        )
+        async with run:
+            events = (await service.get_session(**WHERE)).events
+        return [(one.content.parts[0].text, one.custom_metadata["notes"].pop() == SECRET) for one in events]
+
+    async def main():
+        await other.create_session(**WHERE)
+        await add("one")
+        assert await loaded() == [("one", True)]
+        await add("two")
+        assert await loaded() == await loaded() == [("one", True), ("two", True)]
+        store.redact(SECRET)  # which is in no message of the session
+        assert await loaded() == [("one", False), ("two", False)]
+        with store.resume("s") as session:
+            session.rewind(session.transcript()[1].id)
+        assert await loaded() == [("one", False)]
+
+    asyncio.run(main())
 
 
 def test_after_a_transfer_and_a_failure_the_second_agent_goes_on(store, tmp_path):

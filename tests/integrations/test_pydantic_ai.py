@@ -298,6 +298,32 @@ def test_streaming_trimming_retries_and_structured_output_are_saved(store, tmp_p
     ]
 
 
+def test_what_is_kept_from_load_to_load_is_private_and_up_to_date(store, tmp_path):
+    watching, working = TurnkeepConversationStore(store), TurnkeepConversationStore(store)
+    agent = agent_with(tmp_path, working.capability(), instructions=f"The key is {SECRET}")
+
+    async def agree():
+        loaded = (await watching.load("s")).messages
+        assert loaded == (await TurnkeepConversationStore(store).load("s")).messages
+        returns(loaded)["charge"].clear()
+        return repr([dataclasses.asdict(one) for one in loaded])
+
+    async def main():
+        await turn(working, agent, "pay")
+        await watching.read_history((await watching.read_record("s")).head_id, limit=1)
+        await agree()
+        await turn(working, agent, "more")
+        await agree()
+        many = [ai.ModelRequest([ai.UserPromptPart(str(number))]) for number in range(40)]
+        (conversation := await working.load("s")).messages.extend(many)
+        await working.save(conversation)
+        assert SECRET in await agree()
+        store.redact(SECRET)  # which is in no message of the session
+        assert SECRET not in await agree()
+
+    asyncio.run(main())
+
+
 def test_a_rewind_a_compaction_and_a_redaction_show_in_what_is_loaded(store, tmp_path):
     conversations = TurnkeepConversationStore(store)
     agent = agent_with(tmp_path, conversations.capability(), instructions=f"The key is {SECRET}")

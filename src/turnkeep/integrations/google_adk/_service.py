@@ -24,6 +24,7 @@ from turnkeep.integrations.google_adk._run import AgentRun
 from turnkeep.integrations.google_adk._state import SharedState
 from turnkeep.integrations.google_adk._stored import NAME, STATE, Address, Stored, head_key
 from turnkeep.integrations.kit import Recorder, Run, Sessions
+from turnkeep.integrations.kit._memos import recent_memos
 from turnkeep.integrations.kit._stores import AnyStore, destroy, until_unchanged
 
 _EVENTS = TypeAdapter(list[Event])
@@ -42,6 +43,7 @@ class TurnkeepSessionService(BaseSessionService):
     def __init__(self, store: AnyStore) -> None:
         self._sessions: Sessions = Sessions(store, NAME)
         self._store = self._sessions.store
+        self._memo = recent_memos()
         self._runs: dict[Address, AgentRun] = {}
         self._plugin = _plugin.Journal(lambda session: self._runs.get(_address_of(session)))
 
@@ -77,7 +79,7 @@ class TurnkeepSessionService(BaseSessionService):
         is_resumable = bool(runner.resumability_config and runner.resumability_config.is_resumable)
 
         def begin(recorder: Recorder) -> RunArguments:
-            stored = Stored(address, recorder.log, recorder)
+            stored = Stored(address, recorder.log, self._memo(recorder.log.id, "leased"), recorder)
             if not stored.exists:
                 self._create(stored, {})
             run = self._runs[address] = AgentRun(recorder, stored, runner.agent.name)
@@ -157,7 +159,7 @@ class TurnkeepSessionService(BaseSessionService):
             return run.stored
         free = None
         for id in address.possible_ids():
-            stored = Stored(address, self._sessions.log(id))
+            stored = Stored(address, self._sessions.log(id), self._memo(id))
             if stored.exists:
                 return stored
             if free is None and not stored.has_owner and not self._is_deleted(stored):

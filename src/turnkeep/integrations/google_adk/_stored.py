@@ -8,7 +8,9 @@ from google.adk.events import Event
 from turnkeep import Message, SessionLog, UsageFact
 from turnkeep.integrations.google_adk import _events
 from turnkeep.integrations.google_adk._state import own_part
-from turnkeep.integrations.kit import Items, Recorder
+from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._items import RememberedItems
+from turnkeep.integrations.kit._memos import Memo
 from turnkeep.integrations.kit._stores import digest
 
 NAME = "google-adk"
@@ -39,9 +41,11 @@ def head_of(address: Address, updated: float) -> dict[str, Any]:
 
 
 class Stored:
-    def __init__(self, address: Address, log: SessionLog, recorder: Recorder | None = None) -> None:
+    def __init__(
+        self, address: Address, log: SessionLog, memo: Memo, recorder: Recorder | None = None
+    ) -> None:
         self.address, self.log, self._is_in_a_run = address, log, recorder is not None
-        self.items = Items(recorder or log)
+        self.items = RememberedItems(recorder or log, memo)
         found = log.get(head_key(address.app_name), STATE)
         head = found.get(head_key(address.app_name))
         self.exists = bool(head and (head["user"], head["id"]) == address[1:])

@@ -7,6 +7,7 @@ from typing import Any
 import turnkeep
 from turnkeep import InvalidInput, Message, SessionLog, ToolCall, ToolResult, missing_result
 from turnkeep.integrations.kit._interrupts import is_question
+from turnkeep.integrations.kit._memos import Memo, copy_of
 from turnkeep.integrations.kit._recorder import Recorder
 from turnkeep.integrations.kit._skeletons import fill, hollow
 
@@ -108,7 +109,7 @@ class Items:
                     at = at if message.id else sources[-1].id
                 ids, told = [one.id for one in sources], [key for one in group if (key := _told(one))]
                 skeleton = hollow(item, sources) if sources else item
-                changes[f"{_ITEM}{number:010}"] = [at, ids, told, skeleton]
+                changes[_key(number)] = [at, ids, told, skeleton]
                 covered.update(ids, told)
             return changes
 
@@ -122,6 +123,28 @@ class Items:
         return list(range(self._count - len(items), self._count))
 
 
+class RememberedItems(Items):
+    """For a framework that loads all of its items for each turn. Each is read and filled in once."""
+
+    def __init__(self, log: SessionLog | Recorder, memo: Memo) -> None:
+        super().__init__(log)
+        self._memo = memo
+
+    def load(self, since: int = 0) -> dict[int, Any]:
+        messages = self._log.context()
+        context, known = {message.id: message for message in messages}, self._memo.beside(messages)
+        if (lacking := self._count - len(known)) > 0:
+            new = self._log.entries(_ITEM, before=_key(self._count), last=lacking)
+            known |= {_number(key): (entry, []) for key, entry in new.items()}
+        items = {}
+        for number, ((at, sources, _, skeleton), filled) in [*known.items()]:
+            if number >= since and (not at or at in context) and all(id in context for id in sources):
+                if not filled:
+                    filled.append(fill(skeleton, [context[id] for id in sources]) if sources else skeleton)
+                items[number] = filled[0]
+        return dict(zip(items, copy_of([*items.values()]), strict=True))
+
+
 def parsed(item: dict[str, Any], format: str, blocks: str, is_result: Callable[[Any], bool]) -> list[Message]:
     """A provider's message, with each result as a message of its own. What makes no sense is left out."""
     content = item.get(blocks)
@@ -133,6 +156,10 @@ def parsed(item: dict[str, Any], format: str, blocks: str, is_result: Callable[[
         with suppress(InvalidInput):
             messages += turnkeep.parse([{"role": item.get("role"), blocks: group}], format)
     return messages
+
+
+def _key(number: int) -> str:
+    return f"{_ITEM}{number:010}"
 
 
 def _number(key: str) -> int:

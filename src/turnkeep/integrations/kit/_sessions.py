@@ -6,13 +6,11 @@ from types import TracebackType
 from typing import Any, Generic, TypeVar
 
 from turnkeep import InvalidInput, LeaseLost, Session, SessionLog, Stopped, aio
+from turnkeep.integrations.kit._memos import RECENT_SESSIONS
 from turnkeep.integrations.kit._recorder import Recorder
 from turnkeep.integrations.kit._stores import AnyStore, synchronous
 
 T = TypeVar("T")
-
-# How many sessions an adapter keeps loaded between calls.
-RECENT_SESSIONS = 32
 
 
 class Sessions:

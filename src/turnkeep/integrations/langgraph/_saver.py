@@ -23,7 +23,7 @@ from langgraph.checkpoint.serde.types import INTERRUPT
 from turnkeep import InvalidInput, InvalidState
 from turnkeep.aio import off_loop
 from turnkeep.integrations.kit import Recorder, Run, Sessions
-from turnkeep.integrations.kit._sessions import RECENT_SESSIONS
+from turnkeep.integrations.kit._memos import RECENT_SESSIONS
 from turnkeep.integrations.kit._stores import AnyStore, destroy
 from turnkeep.integrations.langgraph import _moving, _upkeep
 from turnkeep.integrations.langgraph._run import Answer, GraphRun

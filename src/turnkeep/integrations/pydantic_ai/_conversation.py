@@ -4,7 +4,7 @@ The session's messages hold the content. An entry holds the rest of a Pydantic A
 messages that fill it in, and `last`: the message at which the session stands once the entry is added.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from turnkeep import Message, SessionLog, ToolCall, UsageFact
 from turnkeep.integrations.kit import Recorder
+from turnkeep.integrations.kit._memos import Memo, copy_of
 from turnkeep.integrations.kit._skeletons import fill, hollow
 from turnkeep.integrations.kit._stores import damaged, digest
 from turnkeep.integrations.pydantic_ai._matching import match
@@ -26,6 +27,7 @@ DETAILS = "details"  # apart from the record, as they may change while a run hol
 ENTRY = "entry/"
 RUNNING = "running"  # there from a run's first write until it saves
 _INSTRUCTIONS = "instructions/"
+_FEW = 32
 
 RECORDS = TypeAdapter(ConversationRecord)
 
@@ -71,27 +73,55 @@ class Stored:
     def has(self, entry_id: str) -> bool:
         return bool(self.log.get(ENTRY + entry_id))
 
-    def history(self, head_id: str, limit: int | None = None) -> list[ConversationEntry]:
-        """Raises `KeyError` if there is no such entry."""
-        chain = self._chain(head_id, limit)
-        messages = {message.id: message for message in self.log.context()}
+    def history(
+        self, head_id: str, limit: int | None = None, memo: Memo | None = None
+    ) -> list[ConversationEntry]:
+        """Raises `KeyError` if there is no such entry. With a `memo`, each is read and filled in once."""
+        context = self.log.context()
+        known: dict[str, tuple[str | None, Json]] = memo.beside(context) if memo else {}
+        known |= self._filled(self._unknown(head_id, limit, known), context)
+        chain: list[tuple[str, str | None, Json]] = []
+        id: str | None = head_id
+        while id is not None and (limit is None or len(chain) < limit):
+            if id not in known:  # only the newest were asked for before
+                known |= self._filled(self._chain(id), context)
+            chain.append((id, *known[id]))
+            id = chain[-1][1]
+        chain.reverse()
+        messages = ModelMessagesTypeAdapter.validate_python(copy_of([dumped for _, _, dumped in chain]))
+        return [
+            ConversationEntry(id=id, parent_id=parent, message=message)
+            for (id, parent, _), message in zip(chain, messages, strict=True)
+        ]
+
+    def _unknown(self, head_id: str, limit: int | None, known: Collection[str]) -> list[tuple[str, Json]]:
+        """The entries back to a known one. A few are fetched one by one, and more with all the others."""
+        chain: list[tuple[str, Json]] = []
+        id: str | None = head_id
+        while id is not None and id not in known and len(chain) != limit:
+            if not known or len(chain) == _FEW:
+                return self._chain(head_id, limit)
+            chain.append((id, self.log.get(ENTRY + id)[ENTRY + id]))
+            id = chain[-1][1]["parent"]
+        return chain
+
+    def _filled(
+        self, chain: list[tuple[str, Json]], context: list[Message]
+    ) -> dict[str, tuple[str | None, Json]]:
+        """Each entry's parent, and its message in JSON form."""
+        messages = {message.id: message for message in context}
         if not all(source in messages for _, entry in chain for source in entry["messages"]):
             messages = {message.id: message for message in self.log.messages()}
-        keys = {entry["instructions"] for _, entry in chain if "instructions" in entry}
-        instructions = self.log.get(*keys)
-        dumps = []
+        instructions = self.log.get(*{entry["instructions"] for _, entry in chain if "instructions" in entry})
+        filled = {}
         for id, entry in chain:
             if not all(source in messages for source in entry["messages"]):
                 raise damaged(self.log.id, f"a message of the entry {id}")
-            dumps.append(fill(entry["skeleton"], [messages[source] for source in entry["messages"]]))
+            dumped = fill(entry["skeleton"], [messages[source] for source in entry["messages"]])
             if "instructions" in entry:
-                dumps[-1]["instructions"] = instructions[entry["instructions"]]
-        return [
-            ConversationEntry(id=id, parent_id=entry["parent"], message=message)
-            for (id, entry), message in zip(
-                chain, ModelMessagesTypeAdapter.validate_python(dumps), strict=True
-            )
-        ]
+                dumped["instructions"] = instructions[entry["instructions"]]
+            filled[id] = entry["parent"], dumped
+        return filled
 
     def _chain(self, head_id: str | None, limit: int | None = None) -> list[tuple[str, Json]]:
         entries = self.log.get(f"{ENTRY}{head_id}") if limit == 1 else self.log.entries(ENTRY)

@@ -20,6 +20,7 @@ from pydantic_ai.messages import ModelResponse
 from turnkeep import InvalidInput, SessionBusy, StorageError
 from turnkeep.aio import off_loop
 from turnkeep.integrations.kit import Sessions
+from turnkeep.integrations.kit._memos import recent_memos
 from turnkeep.integrations.kit._stores import AnyStore, destroy, until_unchanged
 from turnkeep.integrations.pydantic_ai._capability import Saving, Settings
 from turnkeep.integrations.pydantic_ai._conversation import (
@@ -46,6 +47,7 @@ class TurnkeepConversationStore(ConversationStore):
         self._store, self._log = self._sessions.store, self._sessions.log
         # The base class asks for a history by its head alone, just after reading the record that names it.
         self._owners: dict[str, str] = {}
+        self._memo = recent_memos()
         self._lock = threading.Lock()
 
     def capability(
@@ -148,7 +150,7 @@ class TurnkeepConversationStore(ConversationStore):
             owner = next(iter(self._store.find_entries(NAME, ENTRY + head_id)), None)
         if owner is None:
             raise KeyError(head_id)
-        return Stored(self._log(owner)).history(head_id, limit)
+        return Stored(self._log(owner)).history(head_id, limit, self._memo(owner))
 
     def _stored_at(self, id: str, revision: str | None) -> Stored:
         stored = Stored(self._log(id))

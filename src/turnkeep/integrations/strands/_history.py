@@ -6,12 +6,12 @@ says how that list is made up: of spans of items, and of messages that are in no
 
 from typing import Any
 
-import msgspec
 from strands import Agent
 from strands.types._snapshot import Snapshot
 
 from turnkeep import Message, SessionLog, UsageFact
 from turnkeep.integrations.kit import Items, Recorder
+from turnkeep.integrations.kit._memos import copy_of
 from turnkeep.integrations.strands._messages import calls_in, from_neutral, neutral
 
 _STATE = "state"
@@ -61,7 +61,7 @@ class History:
         self._newest, self._layout = max(items, default=-1), _spans(numbered)
         self._saved = {
             one.get("tracking_id"): (n, copy)
-            for (n, one), copy in zip(numbered, _copy([one for _, one in numbered]), strict=True)
+            for (n, one), copy in zip(numbered, copy_of([one for _, one in numbered]), strict=True)
         }
         if state := found.get(_STATE):
             self._agent.load_snapshot(Snapshot("agent", state["version"], state["data"], {}))
@@ -138,7 +138,7 @@ class History:
         if (layout := _spans(numbered)) != self._layout:
             changes[_LAYOUT] = {"through": self._newest, "parts": layout}
         self._add([], changes, **options)
-        self._layout = _copy(layout)
+        self._layout = copy_of(layout)
         self._saved = {
             one.get("tracking_id", ""): (None, None) if n is None else self._saved[one["tracking_id"]]
             for n, one in numbered
@@ -152,7 +152,7 @@ class History:
         numbers = self._items.add(pairs, entries=changes, **options)
         self._state = state
         for number, (message, _) in zip(numbers, pairs, strict=True):
-            self._saved[message.get("tracking_id")], self._newest = (number, _copy(message)), number
+            self._saved[message.get("tracking_id")], self._newest = (number, copy_of(message)), number
             _extend(self._layout, number, message)
 
 
@@ -170,8 +170,3 @@ def _extend(parts: list[Any], number: int | None, message: Any) -> None:
         parts[-1][1] += 1
     else:
         parts.append([number, number + 1])
-
-
-def _copy(value: Any) -> Any:
-    """Many times faster than `copy.deepcopy`."""
-    return msgspec.to_builtins(value, builtin_types=(bytes,))
