@@ -6,11 +6,12 @@ Each function here makes the turn of one contestant: with the adapter on `store`
 
 import asyncio
 import inspect
+import multiprocessing
 import os
 import random
+import re
 import sys
 import time
-import traceback
 from collections.abc import Awaitable, Callable
 from itertools import count
 from pathlib import Path
@@ -230,25 +231,21 @@ CONTESTS: dict[str, Callable[[turnkeep.Store | None, Path], Turn]] = {
 
 
 def run(bench: Bench) -> None:
-    """Each contest has a process of its own. ADAPTERS in the environment picks those whose names hold it."""
+    """Each contest has a process of its own. ADAPTERS in the environment is a pattern that picks some by name."""
     report.table("Median turn, late in a long session", ["turns", "its own", "turnkeep"], {})
     for name, make in CONTESTS.items():
-        if os.environ.get("ADAPTERS", "") not in name:
+        if not re.search(os.environ.get("ADAPTERS", ""), name):
             continue
         folders = bench.new_path().parent, bench.new_path().parent
         sys.stdout.flush()
-        if child := os.fork():
-            os.waitpid(child, 0)
-        else:
-            try:
-                _contest(
-                    name, make, bench.scaled(200, 40) // (5 if make is _claude_agent_sdk else 1), *folders
-                )
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                sys.stdout.flush()
-                os._exit(0)
+        turns = bench.scaled(200, 40) // (5 if make is _claude_agent_sdk else 1)
+        child = multiprocessing.get_context("fork").Process(
+            target=_contest, args=(name, make, turns, *folders)
+        )
+        child.start()
+        child.join()
+        if child.exitcode:
+            raise SystemExit(f"the contest {name!r} failed")
 
 
 def _contest(name: str, make: Any, turns: int, ours: Path, theirs: Path) -> None:
