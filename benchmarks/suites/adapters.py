@@ -231,7 +231,7 @@ CONTESTS: dict[str, Callable[[turnkeep.Store | None, Path], Turn]] = {
 
 
 def run(bench: Bench) -> None:
-    """Each contest has a process of its own. ADAPTERS in the environment is a pattern that picks some by name."""
+    """Each contest has a process of its own. ADAPTERS in the environment is a pattern for their names."""
     report.table("Median turn, late in a long session", ["turns", "its own", "turnkeep"], {})
     for name, make in CONTESTS.items():
         if not re.search(os.environ.get("ADAPTERS", ""), name):

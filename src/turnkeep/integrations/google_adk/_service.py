@@ -91,7 +91,7 @@ class TurnkeepSessionService(BaseSessionService):
                 "invocation_id": run.invocation_id if is_resumable and message is None else None,
             }
 
-        return self._sessions.run(
+        held: Run[RunArguments] = self._sessions.run(
             lambda: self._locate(address).log.id,
             begin,
             lambda: self._runs.pop(address, None),
@@ -100,6 +100,7 @@ class TurnkeepSessionService(BaseSessionService):
             metadata=metadata,
             parent=parent,
         )
+        return held
 
     async def create_session(
         self,
