@@ -161,9 +161,10 @@ class Sweep:
 def test_an_interrupt_at_any_point_leaves_nothing_stuck(target, kind):
     sweep = Sweep(target, kind)
     points = traced(sweep.new_turn().run)
-    firsts = {point: at for at, point in reversed(list(enumerate(points))) if point[0].endswith(HOLDERS)}
+    holders = HOLDERS if kind is Turn else ("leasing.py", "interrupts.py", "processes.py", "threading.py")
+    firsts = {point: at for at, point in reversed(list(enumerate(points))) if point[0].endswith(holders)}
     sample = range(SEED % SAMPLE, len(points), SAMPLE if kind is Turn else len(points) // 12)
-    chosen = range(len(points)) if FULL else {*sample, *(firsts.values() if kind is Turn else ())}
+    chosen = range(len(points)) if FULL else {*sample, *firsts.values()}
     for at in sorted(chosen):
         turn = sweep.new_turn()
         sweep.go_on(turn, *traced(turn.run, at)[-1][:2])

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from turnkeep.storage.processes import start_thread
+
 T = TypeVar("T")
 
 # More would only fight over the interpreter, and over the loop's turn at it.
@@ -49,7 +51,7 @@ class _Pool:
     def submit(self, job: Job[Any]) -> None:
         with self._lock:
             if self._threads < min(len(self.unfinished) + 1, MAX_THREADS):
-                threading.Thread(target=self._serve, name=f"turnkeep_{self._threads}", daemon=True).start()
+                start_thread(f"turnkeep_{self._threads}", self._serve)
                 self._threads += 1
             try:
                 self.unfinished.add(job)

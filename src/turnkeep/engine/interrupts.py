@@ -8,6 +8,18 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+def if_free(lock: "threading.RLock", action: Callable[[], T]) -> T | None:
+    """Run `action` under `lock`, unless another thread has that."""
+    acquired: list[bool] = []
+    try:
+        acquired.extend(map(lock.acquire, (False,)))  # one step, which a Ctrl-C cannot part
+        return action() if acquired[0] else None
+    finally:
+        if True in acquired:
+            lock.release()
 
 
 class _Locking(Protocol):

@@ -24,6 +24,7 @@ from turnkeep.storage import leases, watching
 from turnkeep.storage.catalog import State
 from turnkeep.storage.database import Database
 from turnkeep.storage.log import streams
+from turnkeep.storage.processes import start_thread
 
 POLL_SECONDS = 0.015
 _DEATH_POLL_SECONDS = 0.2
@@ -152,7 +153,7 @@ class Watcher:
             self._look([feed], for_deaths=True)
             self._feeds[uid] = feed
             if not self._is_running:
-                threading.Thread(target=self._watch, name="turnkeep-follow", daemon=True).start()
+                start_thread("turnkeep-follow", self._watch)
                 self._is_running = True
             return feed
 

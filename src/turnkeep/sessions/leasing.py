@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from turnkeep.engine import closing, content
 from turnkeep.engine.content import Content
 from turnkeep.engine.forks import ForkPlan
+from turnkeep.engine.interrupts import if_free
 from turnkeep.engine.view import Scope, View
 from turnkeep.engine.writer import Writer
 from turnkeep.files import restoring
@@ -46,12 +47,9 @@ class OpenSessions:
     def tell(self, state: State) -> None:
         """Have a session that waits in this process see a decision at once, unless it is in a step."""
         writer = session._writer if (session := self.get(state)) else None
-        if writer and writer.state.status == "waiting" and writer.lock.acquire(blocking=False):
-            try:
-                with suppress(TurnkeepError):  # the decision is stored; the writer's own next step will raise
-                    writer.look()
-            finally:
-                writer.lock.release()
+        if writer and writer.state.status == "waiting":
+            with suppress(TurnkeepError):  # the decision is stored; the writer's own next step will raise
+                if_free(writer.lock, writer.look)
 
     def close(self, namespace: str | None = None, *, token: int | None = None) -> None:
         """Close them all, even if one fails."""

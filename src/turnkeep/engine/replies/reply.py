@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 from msgspec.structs import replace
 
 from turnkeep import providers
-from turnkeep.engine.interrupts import watched_exit
+from turnkeep.engine.interrupts import if_free, watched_exit
 from turnkeep.engine.replies.delta_log import DeltaLog
 from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import AddText, Delta, NewText, PutHead, PutPart
@@ -135,16 +135,17 @@ class Reply:
         None, with nothing done, if a thread will be needed in any case.
         """
         writer = self._writer
-        if not writer.scope.delta_window or not writer.lock.acquire(blocking=False):
-            return None
-        try:
+
+        def without_waiting() -> tuple[T, bool] | None:
             if writer.codec.filter:
                 return None
-            self._may_wait = False
-            return record(), self._deltas.must_save or self._must_look() or bool(writer.state.stopping)
-        finally:
-            self._may_wait = True
-            writer.lock.release()
+            try:
+                self._may_wait = False
+                return record(), self._deltas.must_save or self._must_look() or bool(writer.state.stopping)
+            finally:
+                self._may_wait = True
+
+        return if_free(writer.lock, without_waiting) if writer.scope.delta_window else None
 
     def _must_look(self) -> bool:
         """Saving deltas brings word of a stop. While none are being saved, it has to be asked for."""
