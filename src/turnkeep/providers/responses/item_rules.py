@@ -88,7 +88,8 @@ class SoundIds(Pass[Message]):
             return True
         if target.quirks.openai_item_ids:
             return is_distinct and target.issued(message)
-        return not (target.is_another(message.origin) or any(id.startswith("__") for id in ids))
+        is_own = not target.is_another(message.origin) if is_distinct else target.issued(message)
+        return is_own and not any(id.startswith("__") for id in ids)
 
 
 def _is_stranded(item: Json, following: Json) -> bool:
