@@ -1,14 +1,17 @@
 import multiprocessing
 import os
 import runpy
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 
 import anthropic
+import httpx
 import pytest
 
 import turnkeep
 from tests.support.children import ROOT
 from tests.support.model_server import Call, ModelServer, Reply
+from tests.support.postgres import free_port
+from tests.support.waiting import wait_until
 from turnkeep.testing import Fault, environment
 
 
@@ -20,7 +23,8 @@ def shopping_model(request):
     )
 
 
-def exit_code_of(example, folder, variables):
+@contextmanager
+def running(example, folder, variables):
     """Forked, since importing the provider's SDK takes far longer than the example does."""
 
     def run():
@@ -32,8 +36,17 @@ def exit_code_of(example, folder, variables):
     assert anthropic.Anthropic(api_key="test").messages  # which it imports on first use
     child = multiprocessing.get_context("fork").Process(target=run, daemon=True)
     child.start()
-    child.join(120)
-    return child.exitcode
+    try:
+        yield child
+    finally:
+        child.kill()
+        child.join()
+
+
+def exit_code_of(example, folder, variables):
+    with running(example, folder, variables) as child:
+        child.join(120)
+        return child.exitcode
 
 
 @pytest.mark.parametrize("example", ["agent.py", "agent_asyncio.py"])
@@ -54,3 +67,21 @@ def test_an_example_agent_is_killed_and_rerun_to_the_end(example, tmp_path):
         prompt, cut, calling, *_ = store.read("shopping").transcript()
     assert (prompt.text, cut.text, cut.interrupted) == ("We need bread and milk.", "Let me a", True)
     assert sorted(call.status for call in calling.tool_calls) == ["finished", "unknown"]
+
+
+def test_a_key_gives_the_chat_service_a_real_model(tmp_path):
+    port, prompt = free_port(), {"id": "1", "role": "user", "parts": [{"type": "text", "text": "Hello"}]}
+
+    def post(**headers):
+        with suppress(httpx.ConnectError):
+            return browser.post("/api/chat", json={"id": "c", "messages": [prompt]}, headers=headers)
+
+    with (
+        ModelServer([Reply("Good day.", piece=100)]) as model,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as browser,
+    ):
+        variables = {"PORT": str(port), "ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "test"}
+        with running("chat_service/app.py", tmp_path, variables):
+            assert wait_until(post, 60).status_code == 403
+            assert "Good day." in post(authorization="Bearer demo-acme").text
+    assert model.rejections == []

@@ -7,13 +7,11 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
 import turnkeep
 from tests.support.children import ROOT, child_environment
-from tests.support.model_server import ModelServer, Reply
 from tests.support.postgres import free_port
 from tests.support.waiting import wait_until
 from tests.web.conftest import browser, tab  # noqa: F401
@@ -97,18 +95,3 @@ def test_the_page_through_a_reload_a_deploy_a_stop_and_an_approval(page, tmp_pat
         with page.expect_response(is_history_of_globex) as history:
             page.get_by_label("Tenant").select_option("globex")
         assert history.value.json() == []
-
-
-def test_a_key_makes_the_model_real(tmp_path):
-    port, prompt = free_port(), {"id": "1", "role": "user", "parts": [{"type": "text", "text": "Hello"}]}
-    with (
-        ModelServer([Reply("Good day.", piece=100)]) as model,
-        example(tmp_path, port, ANTHROPIC_BASE_URL=model.url, ANTHROPIC_API_KEY="test"),
-    ):
-        url, body = f"http://127.0.0.1:{port}/api/chat", {"id": "c", "messages": [prompt]}
-        assert httpx.post(url, json=body).status_code == 403
-        assert (
-            "Good day."
-            in httpx.post(url, json=body, headers={"authorization": "Bearer demo-acme"}, timeout=30).text
-        )
-    assert model.rejections == []
