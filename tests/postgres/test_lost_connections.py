@@ -8,6 +8,7 @@ import turnkeep
 from tests.support.turns import ask_for_tools, texts, turn
 from tests.support.waiting import wait_until
 from turnkeep import StorageError
+from turnkeep.engine.replies import delta_log
 from turnkeep.storage.codec import Codec
 from turnkeep.storage.records import Records
 
@@ -155,3 +156,16 @@ def test_round_trips(far, proxy):
     [call] = ask_for_tools(session, "pay")
     _, to_run_a_tool = trips(lambda: session.run_tool(call, lambda: "paid"))
     assert (to_resume, to_append, to_run_a_tool) == (1, 1, 2) and to_render == 1
+
+
+@pytest.mark.parametrize(
+    ("choice", "wait"),
+    [({"delta": {"content": "Hi."}}, 0), ({"message": {"content": "Hi."}, "finish_reason": "stop"}, 0.05)],
+)
+def test_first_text_is_saved_at_once_unless_the_reply_came_whole(session, monkeypatch, choice, wait):
+    waits = []
+    monkeypatch.setattr(delta_log._saver, "add", lambda db, log, seconds: waits.append(seconds))
+    session.add_user("Hello.")
+    with session.reply(session.history("openai-chat")) as reply:
+        reply.feed({"choices": [{"index": 0, **choice}]})
+    assert (waits, reply.text) == ([wait], "Hi.")

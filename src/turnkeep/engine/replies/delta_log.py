@@ -67,7 +67,9 @@ class DeltaLog:
         window = self._writer.scope.delta_window
         if not (window and self._unsaved):
             return
-        if not self._has_text and window <= _SOON_SECONDS and any(map(_is_text, deltas)):
+        # A reply that came whole is about to be stored, and would only have to wait for its row.
+        may_hurry = not (self._has_text or self.draft.done) and window <= _SOON_SECONDS
+        if may_hurry and any(map(_is_text, deltas)):
             self._has_text = True  # someone may be watching for it
             self._save_within(0)
         elif not self._is_due:
