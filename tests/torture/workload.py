@@ -199,7 +199,9 @@ class Agent:
 
     def reuse_a_number(self):
         """As after a failover, another tenant's session gets the number of one that a handle is open on."""
-        self.store.create(name := self.name("lost")).close()
+        name = self.name("lost")
+        self.store.namespace(name).create().close()  # making its data key may use up a number
+        self.store.create(name).close()
         control, db = self.store.control(name), self.store._db
         self.store.delete(name, permanently=True)
         sql = "SELECT setval(pg_get_serial_sequence('logs', 'log'), ?)" if db.is_server else _REWIND_NUMBERS
