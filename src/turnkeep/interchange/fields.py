@@ -29,7 +29,6 @@ MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 DIGEST_BYTES = 10
 _USUAL = (None, "standard")
 _MAX_COUNT = 2**40
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_MS = 253402300799000  # the end of year 9999
 _format = cache(format_named)
 _pack = msgspec.msgpack.Encoder().encode
@@ -59,7 +58,7 @@ def as_count(value: object) -> int:
 
 def as_cost(value: object) -> Decimal | None:
     """A source's price in dollars. Tools write 0 for a model whose price they do not know."""
-    return Decimal(str(value)) if isinstance(value, int | float) and 0 < value < 10**5 else None
+    return Decimal(str(value)) if isinstance(value, (int, float)) and 0 < value < 10**5 else None
 
 
 def as_time(value: object) -> int:
@@ -69,7 +68,7 @@ def as_time(value: object) -> int:
             moment = datetime.fromisoformat(value)
         except ValueError:
             return as_time(as_count(value))
-        value = ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH).total_seconds() * 1000
+        value = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000
     elif not isinstance(value, int | float):
         return 0
     elif value < 10**11:
@@ -186,7 +185,9 @@ def anthropic_usage(counts: object) -> Usage | None:
     if not isinstance(counts, dict) or not counts:
         return None
     get = counts.get
-    if get("iterations") or get("speed") not in _USUAL or get("service_tier") not in _USUAL:
+    steps = get("iterations")
+    is_one_step = not steps or (type(steps) is list and len(steps) == 1 and _is_plain_step(steps[0]))
+    if not is_one_step or get("speed") not in _USUAL or get("service_tier") not in _USUAL:
         return usage_of(counts)  # it knows every case, and takes several times as long
     read, written = as_count(get("cache_read_input_tokens")), as_count(get("cache_creation_input_tokens"))
     details, creation = get("output_tokens_details"), get("cache_creation")
@@ -198,6 +199,10 @@ def anthropic_usage(counts: object) -> Usage | None:
         as_count(details.get("thinking_tokens")) if type(details) is dict else 0,
         min(written, as_count(creation.get("ephemeral_1h_input_tokens"))) if type(creation) is dict else 0,
     )
+
+
+def _is_plain_step(step: object) -> bool:
+    return type(step) is dict and step.get("type") == "message"
 
 
 def add_usage(first: Usage | None, second: Usage, sign: int = 1) -> Usage:

@@ -113,7 +113,8 @@ class _Run:
         report = FileReport(Path(file.path))
         trouble = file.trouble
         if not trouble:
-            source = Source(report.path, lambda done: self._tell(min(done, file.size)), self._memo)
+            tell = (lambda done: self._tell(min(done, file.size))) if self._progress else None
+            source = Source(report.path, tell, self._memo)
             try:
                 trouble = self._read(file, source, report)
             except _UNREADABLE as error:

@@ -223,7 +223,7 @@ class Message(Struct, tag=0, array_like=True, omit_defaults=True, gc=False):
             self.role == "user"
             and not self.synthetic
             and self.audience == "all"
-            and not any(isinstance(part, ToolResult) for part in self.parts)
+            and ToolResult not in map(type, self.parts)
         )
 
 

@@ -46,7 +46,7 @@ def locations() -> list[Path]:
 
 
 def recognises(source: Source) -> bool:
-    return any(map(_is_trajectory, source.objects))
+    return any(map(_is_trajectory, source.having("schema_version", "steps")))
 
 
 def read(source: Source, intake: Intake) -> None:

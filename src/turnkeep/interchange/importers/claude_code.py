@@ -1,5 +1,6 @@
 """Claude Code: one JSON record on each line, linked into a tree by `parentUuid`."""
 
+import os
 import re
 from pathlib import Path
 
@@ -54,6 +55,7 @@ _ENVELOPE = ("type", "message", "parentUuid", "sessionId", "timestamp", "isSidec
 _REPLY = frozenset({"type", "role", "content", "model", "stop_reason", "usage"})
 # Repeated on every line, so kept only where they change.
 _SETTINGS = ("cwd", "version", "gitBranch", "userType", "entrypoint", "slug")
+_ENVELOPE_AND_SETTINGS = _ENVELOPE + _SETTINGS
 
 
 def locations() -> list[Path]:
@@ -105,7 +107,7 @@ def read(source: Source, intake: Intake) -> None:
         # The output of `claude -p --output-format stream-json` names the call that a subagent serves.
         caller = record.get("parent_tool_use_id")
         aside = bool(caller or record.get("isSidechain"))
-        lane = aside, as_text(record.get("agentId") or caller) if aside else ""
+        lane = (True, as_text(record.get("agentId") or caller)) if aside else (False, "")
         thread = owners.get(as_text(record.get("parentUuid")))
         if not thread or thread.lane != lane:
             thread = latest.get(lane)
@@ -117,7 +119,7 @@ def read(source: Source, intake: Intake) -> None:
             owners[uuid] = thread
         while early:
             thread.note(early.pop(0))
-        thread.feed(line, record)
+        thread.feed(line, uuid, record)
     if main := latest.get((False, "")):
         main.count_side_requests()
     for thread in threads:
@@ -183,13 +185,14 @@ class _Thread:
             return False
         return self.lane == (True, "") or record.get("sessionId", self._session) != self._session
 
-    def feed(self, line: int, record: Json) -> None:
-        draft, uuid = self._draft, as_text(record.get("uuid"))
-        self._session = as_text(record.get("sessionId")) or self._session
+    def feed(self, line: int, uuid: str, record: Json) -> None:
+        draft = self._draft
+        if (session := record.get("sessionId")) != self._session:
+            self._session = as_text(session) or self._session
         if "requestSessionId" in record and not draft.details.forked_from and not self.lane[0]:
             earlier = as_text(record["requestSessionId"])
             draft.details.forked_from = "" if earlier in (self._session, draft.id) else earlier
-        if "version" in record:
+        if record.get("version", self._source.version) != self._source.version:
             self._source.version = as_text(record["version"])
         if not draft.details.folders:
             draft.details.work_in(record.get("cwd"))
@@ -243,7 +246,10 @@ class _Thread:
     def count_side_requests(self) -> None:
         """Compactions and the like are logged apart."""
         path = self._source.path
-        if not (file := file_within(path.parent, f"{path.stem}/{_MODEL_CALLS}")):
+        name = f"{path.stem}/{_MODEL_CALLS}"
+        if not os.path.lexists(os.path.join(path.parent, name)) or not (
+            file := file_within(path.parent, name)
+        ):
             return
         origin = None
         with Source(file) as calls:
@@ -310,8 +316,10 @@ class _Thread:
         # Stored names were made without reasoning.
         name = request, message.time_ms, earlier and as_name(replace(earlier, reasoning_tokens=0))
         number = self._draft.add(message, name if request else None)
-        if usage and (first_name := self._first_names.setdefault(request, name)) != name and request:
-            self._draft.count_as_one(first_name, name)
+        if earlier:
+            self._draft.count_as_one(self._first_names[request], name)
+        elif usage:
+            self._first_names[request] = name
         for piece in pieces:
             self._starts[as_text(piece.get("uuid"))] = number
 
@@ -330,7 +338,7 @@ class _Thread:
             self._draft.details.name_after(Message("user", [Text(command)]))
         self._starts[uuid] = self._draft.add(message)
         for part in message.parts:
-            if type(part) is ToolResult and (saved := _SAVED_OUTPUT.match(part.text)):
+            if type(part) is ToolResult and (saved := _SAVED_OUTPUT.match(_first_text(part))):
                 self._keep_output(saved[1])
 
     def _keep_output(self, pointer: str) -> None:
@@ -344,7 +352,9 @@ class _Thread:
     def _describe(self, message: Message, record: Json) -> Json:
         message.time_ms = as_time(record.get("timestamp"))
         settings = list(map(record.get, _SETTINGS))
-        message.metadata = rest_of(record, _ENVELOPE + _SETTINGS if settings == self._settings else _ENVELOPE)
+        message.metadata = rest_of(
+            record, _ENVELOPE_AND_SETTINGS if settings == self._settings else _ENVELOPE
+        )
         self._settings = settings
         return message.metadata
 
@@ -356,6 +366,12 @@ def _typed_command(message: Message) -> str:
     return " ".join(
         re.findall(r"<command-(?:name|args)>(.*?)</command-", message.text[:2000] + "</command-", re.DOTALL)
     )
+
+
+def _first_text(result: ToolResult) -> str:
+    if isinstance(content := result.content, str):
+        return content
+    return content[0].text if content and type(content[0]) is Text else ""
 
 
 def _answered_calls(message: Json) -> list[object]:

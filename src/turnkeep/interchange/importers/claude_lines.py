@@ -23,17 +23,19 @@ def message_of(record: Json) -> Message | None:
 
     A reply is written one block to a line, and each line repeats its `message.id` and usage.
     """
-    if record.get("type") == "assistant":
+    kind = record.get("type")
+    if kind == "assistant":
         return reply_of([record])
-    if record.get("type") != "user" and not attached_input(record):
+    is_attachment = "attachment" in record
+    attached = is_attachment and attached_input(record)
+    if kind != "user" and not attached:
         return None
-    content = attached_input(record) or record["message"]["content"]
+    content = attached or record["message"]["content"]
     message = native_message({"role": "user", "content": content}, "anthropic")
     if record.get("isCompactSummary"):
         message.synthetic = True
-    elif record.get("isMeta") or as_object(record.get("attachment")).get("type") not in (
-        None,
-        "queued_command",
+    elif record.get("isMeta") or (
+        is_attachment and as_object(record["attachment"]).get("type") not in (None, "queued_command")
     ):
         message.synthetic, message.audience = True, "model"
     elif message.role == "user":

@@ -50,7 +50,7 @@ def locations() -> list[Path]:
 
 
 def recognises(source: Source) -> bool:
-    return any(record.get("format") == FORMAT and "version" in record for record in source.objects)
+    return any(record.get("format") == FORMAT and "version" in record for record in source.having("format"))
 
 
 def read(source: Source, intake: Intake) -> None:

@@ -113,8 +113,8 @@ class _Session:
             case "message" if message := _message(record["message"]):
                 message.time_ms = time_ms or as_time(record["message"].get("timestamp"))
                 message.metadata = rest_of(record["message"], _MAPPED) or None
-                cost = as_object(as_object(record["message"].get("usage")).get("cost")).get("total")
-                draft.add(message, cost=as_cost(cost))
+                costs = as_object(record["message"]["usage"].get("cost")) if message.usage else None
+                draft.add(message, cost=as_cost(costs.get("total")) if costs else None)
             case "compaction":
                 kept = self._starts.get(
                     record.get("firstKeptEntryId") or record.get("firstKeptEntryIndex", -1)

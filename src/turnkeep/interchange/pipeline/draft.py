@@ -119,16 +119,18 @@ class Draft:
         number = known or self._next_number()
         if self._paired_at != position:
             self._pairing = Pairing(last.open_calls)
-        self._pairing.link(message, message_id(number, self._nonce + mark[:3].hex()))
+        id = message.id = message_id(number, self._nonce + mark[:3].hex())
+        if len(message.parts) != 1 or type(message.parts[0]) is not Text:
+            self._pairing.link(message, id)
         self._paired_at, open_calls, turn = number, last.open_calls, last.turn
-        state: list[Note] = []
+        state: tuple[Note, ...] = ()
         calls: tuple[ToolCall, ...] = ()
         for part in message.parts:
             if type(part) is ToolCall:
                 part.status = "unknown"
                 calls += (ToolCall(part.id, part.name, key=part.key),)
                 if part.name in TODO_TOOLS and (todos := todos_note(part, message.time_ms)):
-                    state.append(todos)
+                    state += (todos,)
             elif type(part) is ToolResult:
                 self.call_failed[part.call_key] = bool(part.is_error)
                 if len(open_calls) == 1 and open_calls[0].key == part.call_key:
@@ -143,16 +145,17 @@ class Draft:
                 details.name_after(message)
         if not self.has_content:
             self.has_content = message.audience == "all" and message.role != "system"
-        if message.origin and message.origin != self._origin:
+        if message.origin is not None and message.origin != self._origin:
             self._origin = message.origin
             details.use_model(message.origin.provider, message.origin.model)
             if choices := details.notes().get("choices"):
-                state.append(choices)
+                state += (choices,)
                 self.noted_choices = choices.value
         self._account(message, mark, request, turn, calls, cost)
         self._arrive(number, Node(mark, position, open_calls, turn), None if known else message)
-        for note in () if known else state:
-            self.append(note)  # here, so that it follows a rewind
+        if state and not known:
+            for note in state:
+                self.append(note)  # here, so that it follows a rewind
         return number
 
     def compact(self, summary: Message | None, keep_from: int = 0, time_ms: int = 0) -> int:
@@ -289,14 +292,13 @@ class Draft:
         return self.head + 1 + (self._stored_position != self.position)
 
     def _arrive(self, number: int, node: Node, new: Entry | None) -> None:
-        if new is not None:
-            if self._stored_position != self.position:
-                self._jump_here()
-            self._progress.numbers[node.digest] = self._progress.tip = self._stored_position = number
-            self._grew = True
+        if new is not None and self._stored_position != self.position:
+            self._jump_here()
         self._nodes[number] = node
         self.position = self._last_added = number
         if new is not None:
+            progress, self._grew = self._progress, True
+            progress.numbers[node.digest] = progress.tip = self._stored_position = number
             self.append(new)
 
     def _jump_here(self) -> None:
@@ -324,7 +326,9 @@ class Draft:
         else:
             message.time_ms = self._last_time()
         message.metadata = {"source": message.metadata} if message.metadata else None
-        usage = message.usage if message.usage and message.usage.total_tokens else None
+        usage = message.usage
+        if usage and not (usage.input_tokens or usage.output_tokens):
+            usage = None
         if usage or calls:
             # The same conversation at the same times is a copy. With no times it may be a second run.
             key = (

@@ -148,8 +148,9 @@ class Merge:
     def _save(self, fresh: set[str], tx: Transaction, log: int) -> None:
         scope, draft = self._staging.scope, self.draft
         receipt, stored_head = self._receipt, self.staged.state.head if self.staged.state else 0
-        newest_first = reversed(receipt.progress.numbers.items())
-        numbers = dict(takewhile(lambda item: item[1] > stored_head, newest_first))
+        numbers = receipt.progress.numbers
+        if stored_head:
+            numbers = dict(takewhile(lambda item: item[1] > stored_head, reversed(numbers.items())))
         part = replace(receipt, progress=replace(receipt.progress, numbers=numbers))
         receipts = Records(scope.codec, log, receipt_kind(self._joined), Receipt)
         rank = max(receipts.ranks(tx).values(), default=0) + 1 if self.staged.state else 0

@@ -36,7 +36,7 @@ class Staged:
 
     def add(self, entry: Entry) -> None:
         payload, blobs = self.batch.add(self.scope.storable(entry))
-        self.size += len(payload) + sum(map(len, blobs.values()))
+        self.size += len(payload) + (sum(map(len, blobs.values())) if blobs else 0)
 
     def write(self, tx: Transaction) -> State | None:
         state = self.state

@@ -70,6 +70,16 @@ class Source:
             values = list(values[0][:_SAMPLE_RECORDS])
         return [value for value in values if isinstance(value, dict)]
 
+    def having(self, *keys: str) -> list[dict[str, Any]]:
+        """Those of `objects` with any of these keys. Each importer asks of each file, and mostly in vain."""
+        if self._keys.isdisjoint(keys):
+            return []
+        return [value for value in self.objects if not value.keys().isdisjoint(keys)]
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return set().union(*self.objects)
+
     def advance(self) -> None:
         """Say how far the reading has come."""
         if self._on_progress and self._file:

@@ -100,6 +100,8 @@ def usage_of(usage: Any) -> Usage | None:
 def parse_blocks(content: Any) -> list[Part]:
     """A call before a `fallback` block is the model's that declined. It is kept, but not as a call."""
     parts = each(content, "content", parse_block, _CONTENT)
+    if Opaque not in map(type, parts):
+        return parts
     is_declined = False
     for index in range(len(parts) - 1, -1, -1):
         if type(parts[index]) is Opaque:

@@ -46,6 +46,7 @@ REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Where hosts put reasoning that only its own model can read: lists of blocks, and single values.
 BLOCK_FIELDS = (DETAILS, "thinking_blocks", "reasoning_items")
 SEALED_FIELDS = (*BLOCK_FIELDS, "reasoning_opaque", "encrypted_content", "thought_signature", "extra_content")
+_THINKING_FIELDS = frozenset((*REASONING_FIELDS, *SEALED_FIELDS))
 _ROLES = ("user", "assistant", "tool", "system", "developer", "function")
 _CONTENT = "a string or a list of parts"
 
@@ -161,13 +162,14 @@ def _assistant(item: Json, format: str) -> Message:
     content, keys = item.get("content"), tuple(item)
     parts: list[Part] = []
     wire = dict(item)
-    for field in REASONING_FIELDS:
-        if label(item, field):
-            parts.append(Reasoning(item[field], wire=None if field == "reasoning_content" else field))
-            wire[field] = HELD
-    if sealed := {field: item[field] for field in SEALED_FIELDS if item.get(field)}:
-        parts.append(sealed_reasoning(sealed))
-        wire |= dict.fromkeys(sealed, HELD)
+    if not _THINKING_FIELDS.isdisjoint(keys):
+        for field in REASONING_FIELDS:
+            if label(item, field):
+                parts.append(Reasoning(item[field], wire=None if field == "reasoning_content" else field))
+                wire[field] = HELD
+        if sealed := {field: item[field] for field in SEALED_FIELDS if item.get(field)}:
+            parts.append(sealed_reasoning(sealed))
+            wire |= dict.fromkeys(sealed, HELD)
     if type(content) is str:
         parts += [Text(content)] if content else []
         wire["content"] = ""

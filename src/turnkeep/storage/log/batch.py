@@ -48,25 +48,27 @@ class Batch:
             self.add(entry)
 
     def add(self, entry: Entry) -> Encoded:
-        encoded = encode_entry(entry)
+        payload, own_blobs = encoded = encode_entry(entry)
         self.head += 1
-        self._loose.append(encoded.payload)
-        self._loose_bytes += len(encoded.payload)
-        self._blobs.update(encoded.blobs)
+        self._loose.append(payload)
+        self._loose_bytes += len(payload)
+        if own_blobs:
+            self._blobs.update(own_blobs)
         if type(entry) is Message:
-            self.has_message = True
+            self.has_message, is_indexed = True, entry.key is not None
             if self.first_prompt is None and entry.is_prompt:
                 self.first_prompt = entry
-        elif isinstance(entry, Jump | Boundary):
-            self.moves_context = True
-            self.last_jump = self.head if isinstance(entry, Jump) else self.last_jump
+        elif type(entry) is Jump:
+            self.moves_context, self.last_jump, is_indexed = True, self.head, True
+            self._round, self._round_is_whole = [], False
+        else:
+            self.moves_context |= type(entry) is Boundary
+            is_indexed = bool(mark_of(entry))
         if opens_round(entry):
             self._round, self._round_is_whole = [entry], True
-        elif self.last_jump == self.head:
-            self._round, self._round_is_whole = [entry], False
         elif bears_on_status(entry):
             self._round.append(entry)
-        if self.last_jump == self.head or mark_of(entry):
+        if is_indexed:
             self._indexed.append((self.head, entry))
         if is_full(len(self._loose), self._loose_bytes):
             self.is_packed = True

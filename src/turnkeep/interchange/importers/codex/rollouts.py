@@ -68,7 +68,7 @@ def recognises(source: Source) -> bool:
         (as_text(record.get("type")) in _ENVELOPES and "payload" in record)
         or record.get("record_type") == "state"
         or _is_legacy_header(record)
-        for record in source.objects
+        for record in source.having("payload", "record_type", "instructions")
     )
 
 
@@ -365,7 +365,8 @@ class _Rollout:
 
 def _with_plain_output(item: Json) -> tuple[Json, bool]:
     """Codex wraps a command's output in JSON with its exit code. Also gives whether the command failed."""
-    output = item.get("output")
+    if not (output := item.get("output")):
+        return item, False
     blocks = [as_object(block) for block in as_array(output)]
     failed, texts = False, [output] if isinstance(output, str) else [as_text(b.get("text")) for b in blocks]
     for index, text in enumerate(texts):

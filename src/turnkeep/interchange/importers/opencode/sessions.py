@@ -45,7 +45,9 @@ def recognises(source: Source) -> bool:
         has_parts = all(database.has(table, "session_id", "data") for table in ("message", "part"))
         has_sessions = database.has("session", "id") or database.has("session_v2", "id")
         return has_sessions and (has_parts or database.has("session_message", "session_id", "data", "seq"))
-    return any("id" in as_object(record.get("info")) and _has_parts(record) for record in source.objects)
+    return any(
+        "id" in as_object(record.get("info")) and _has_parts(record) for record in source.having("info")
+    )
 
 
 def read(source: Source, intake: Intake) -> None:

@@ -53,7 +53,7 @@ def locations() -> list[Path]:
 def recognises(source: Source) -> bool:
     if source.database:
         return source.database.has("threads", "id", "data_type", "data")
-    return any(map(_is_thread, source.objects))
+    return any(map(_is_thread, source.having("messages")))
 
 
 def read(source: Source, intake: Intake) -> None:
