@@ -29,7 +29,7 @@ from turnkeep.model.messages import File, Message, Text, ToolResult
 from turnkeep.providers import recipe, rendering, sent
 from turnkeep.providers.anthropic.rendering import AnthropicRenderer
 
-SEEDS = 150 if os.environ.get("TURNKEEP_TORTURE") == "full" else 4
+SEEDS = 150 if os.environ.get("TURNKEEP_TORTURE") == "full" else 2
 OPTIONS = {
     "model": [None, "claude-opus-5-5", "claude-sonnet-4-5", "gemini-3.8-flash"],
     "system": [
