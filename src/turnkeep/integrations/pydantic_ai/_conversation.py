@@ -15,9 +15,10 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from turnkeep import Message, SessionLog, ToolCall, UsageFact
 from turnkeep.integrations.kit import Recorder
-from turnkeep.integrations.kit._memos import Memo, copy_of
+from turnkeep.integrations.kit._memos import Memo
 from turnkeep.integrations.kit._skeletons import fill, hollow
 from turnkeep.integrations.kit._stores import damaged, digest
+from turnkeep.integrations.pydantic_ai._copying import copied
 from turnkeep.integrations.pydantic_ai._matching import match
 from turnkeep.integrations.pydantic_ai._messages import Json, Unanswered, dump, from_neutral, is_held, neutral
 
@@ -78,21 +79,16 @@ class Stored:
     ) -> list[ConversationEntry]:
         """Raises `KeyError` if there is no such entry. With a `memo`, each is read and filled in once."""
         context = self.log.context()
-        known: dict[str, tuple[str | None, Json]] = memo.beside(context) if memo else {}
+        known: dict[str, ConversationEntry] = memo.beside(context) if memo else {}
         known |= self._filled(self._unknown(head_id, limit, known), context)
-        chain: list[tuple[str, str | None, Json]] = []
+        chain: list[ConversationEntry] = []
         id: str | None = head_id
         while id is not None and (limit is None or len(chain) < limit):
             if id not in known:  # only the newest were asked for before
                 known |= self._filled(self._chain(id), context)
-            chain.append((id, *known[id]))
-            id = chain[-1][1]
-        chain.reverse()
-        messages = ModelMessagesTypeAdapter.validate_python(copy_of([dumped for _, _, dumped in chain]))
-        return [
-            ConversationEntry(id=id, parent_id=parent, message=message)
-            for (id, parent, _), message in zip(chain, messages, strict=True)
-        ]
+            chain.append(copied(known[id]) if memo else known[id])
+            id = chain[-1].parent_id
+        return chain[::-1]
 
     def _unknown(self, head_id: str, limit: int | None, known: Collection[str]) -> list[tuple[str, Json]]:
         """The entries back to a known one. A few are fetched one by one, and more with all the others."""
@@ -105,23 +101,25 @@ class Stored:
             id = chain[-1][1]["parent"]
         return chain
 
-    def _filled(
-        self, chain: list[tuple[str, Json]], context: list[Message]
-    ) -> dict[str, tuple[str | None, Json]]:
-        """Each entry's parent, and its message in JSON form."""
+    def _filled(self, chain: list[tuple[str, Json]], context: list[Message]) -> dict[str, ConversationEntry]:
         messages = {message.id: message for message in context}
         if not all(source in messages for _, entry in chain for source in entry["messages"]):
             messages = {message.id: message for message in self.log.messages()}
         instructions = self.log.get(*{entry["instructions"] for _, entry in chain if "instructions" in entry})
-        filled = {}
+        dumps = []
         for id, entry in chain:
             if not all(source in messages for source in entry["messages"]):
                 raise damaged(self.log.id, f"a message of the entry {id}")
             dumped = fill(entry["skeleton"], [messages[source] for source in entry["messages"]])
             if "instructions" in entry:
                 dumped["instructions"] = instructions[entry["instructions"]]
-            filled[id] = entry["parent"], dumped
-        return filled
+            dumps.append(dumped)
+        return {
+            id: ConversationEntry(id=id, parent_id=entry["parent"], message=message)
+            for (id, entry), message in zip(
+                chain, ModelMessagesTypeAdapter.validate_python(dumps), strict=True
+            )
+        }
 
     def _chain(self, head_id: str | None, limit: int | None = None) -> list[tuple[str, Json]]:
         entries = self.log.get(f"{ENTRY}{head_id}") if limit == 1 else self.log.entries(ENTRY)
