@@ -257,3 +257,10 @@ def test_a_long_word_is_not_read_again_for_each_time_that_it_holds_the_query(mon
 def test_a_session_filter_of_the_wrong_type_is_refused(store):
     with pytest.raises(InvalidInput):
         store.search("word", session=5)
+
+
+def test_signs_count_in_a_name_and_as_a_whole_query(session, finder):
+    for text in ("I like C++", "plan c", "C# too", "a -> b", "a - b"):
+        session.add_user(text)
+    found = {query: [marked(hit) for hit in finder.search(query)] for query in ("c++", "C#", "->")}
+    assert found == {"c++": [["C++"]], "C#": [["C#"]], "->": [["->"]]}
