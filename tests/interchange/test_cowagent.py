@@ -53,3 +53,16 @@ def test_two_agents_may_use_one_session_id(store, tmp_path):
     first = take(store, database(tmp_path / "a/index.db", OLDEST, "a"))
     second = take(store, database(tmp_path / "b/index.db", OLDEST, "b", created_at=1_780_000_001))
     assert (texts(first), texts(second)) == (["a"], ["b"])
+
+
+def test_agents_that_share_one_database_keep_their_conversations_apart(store, tmp_path):
+    take(store, database(tmp_path / "before/index.db", OLDEST, "a"))
+    schema = OLDEST.replace("session_id TEXT PRIMARY KEY", "session_id TEXT").replace(
+        "session_id TEXT", "agent_id TEXT, session_id TEXT"
+    )
+    keys = {"a": {"agent_id": "", "session_id": "s"}, "b": {"agent_id": "other", "session_id": "s"}}
+    sessions = [{**key, "created_at": 1_780_000_000, "last_active": 1_780_000_060} for key in keys.values()]
+    messages = [{**key, "seq": 0, "role": "user", "content": text} for text, key in keys.items()]
+    path = make_database(tmp_path / "index.db", schema, sessions=sessions, messages=messages)
+    turnkeep.import_sessions(store, path)
+    assert sorted(texts(store.read(info.id)) for info in store.sessions()) == [["a"], ["b"]]

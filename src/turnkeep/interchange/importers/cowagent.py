@@ -38,23 +38,34 @@ def recognises(source: Source) -> bool:
 def read(source: Source, intake: Intake) -> None:
     database = source.database
     assert database
-    sessions = {row["session_id"]: row for row in database.select("sessions", "1 ORDER BY created_at, rowid")}
-    for row in list(database.rows("SELECT DISTINCT session_id FROM messages")):
-        if row["session_id"] not in sessions:
+    # The same chat has the same id for every agent. Each has a database, or in later releases a share of one.
+    is_shared = database.has("sessions", "agent_id") and database.has("messages", "agent_id")
+    columns = ("session_id", "agent_id") if is_shared else ("session_id",)
+    key_of, where = partial(_values, columns), " AND ".join(f"{column} = ?" for column in columns)
+    sessions = {key_of(row): row for row in database.select("sessions", "1 ORDER BY created_at, rowid")}
+    for row in list(database.rows(f"SELECT DISTINCT {', '.join(columns)} FROM messages")):
+        if key_of(row) not in sessions:
             source.report(f"session {row['session_id']}", "its row is missing; its messages were kept")
-            sessions[row["session_id"]] = row
-    for id, session in sessions.items():
-        # Each agent has a database of its own, and the same chat has the same id in all of them.
-        draft = intake.begin(str(id), identity=(id, session.get("created_at")))
+            sessions[key_of(row)] = row
+    taken: set[object] = set()
+    for key, session in sessions.items():
+        # Without the agent where possible, so that a session that moved into the shared database is the same.
+        id, identity = key[0], (key[0], session.get("created_at"))
+        draft = intake.begin(str(id), identity=(identity, key) if identity in taken else identity)
+        taken.add(identity)
         _describe(draft, session)
         start = as_count(session.get("context_start_seq"))
-        for row in database.select("messages", "session_id = ? ORDER BY seq", id, raw="content"):
+        for row in database.select("messages", f"{where} ORDER BY seq", *key, raw="content"):
             if start and as_count(row["seq"]) >= start:
                 start = _clear(draft)
             draft.attempt(f"session {id}, message {row['seq']}", row, partial(_add, draft))
         if start:
             _clear(draft)
         draft.close()
+
+
+def _values(columns: tuple[str, ...], row: Row) -> tuple[object, ...]:
+    return tuple(row[column] for column in columns)
 
 
 def _describe(draft: Draft, session: Row) -> None:
@@ -67,7 +78,7 @@ def _describe(draft: Draft, session: Row) -> None:
     )
     if str(session["session_id"]).startswith("scheduler_"):
         details.kind = "scheduled"
-    draft.keep({"table": "sessions", **rest_of(session, ("last_active", "msg_count"))})
+    draft.keep({"table": "sessions", **rest_of(session, ("last_active", "msg_count", "context_usage"))})
 
 
 def _clear(draft: Draft) -> int:
