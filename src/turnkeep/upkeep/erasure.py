@@ -124,11 +124,10 @@ class _Erasure:
 
     def _traces(self, logs: list[int]) -> Iterator[StoredRecord]:
         """The namespace's own records that go: all, or those that these sessions account for."""
-        own = rewriting.records(self._db, self._namespace, NAMESPACE_ITSELF)
+        own = list(rewriting.records(self._db, self._namespace, NAMESPACE_ITSELF))
         if self._metadata is None:
             yield from own
             return
-        own = list(own)
         ids = {from_column(id) for id, _ in erasing.described(self._db, logs).values()}
         self._owned.update(self._owned_directories(own, self._metadata, logs))
         directories = erasing.directories_only_of(self._db, self._codec, logs) | self._owned
