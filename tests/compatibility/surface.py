@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
 import typing
 from pathlib import Path
@@ -13,11 +14,13 @@ import msgspec
 import turnkeep
 import turnkeep.aio
 from turnkeep import cli, integrations
+from turnkeep.integrations.asgi import chat_app
 from turnkeep.storage.migrate import known_migrations
 from turnkeep.web.app import PAGES
 
 RECORD = Path(__file__).with_name("api.txt")
 _PROTOCOLS = {"__enter__", "__aenter__", "__await__", "__iter__", "__aiter__", "__len__", "__getitem__"}
+_BUILT_BY_USERS = re.compile(r"\.integrations\.(?!kit\.(Run|Recorder)$)|\.(Worker|Outcome)$")
 
 
 def current():
@@ -33,6 +36,8 @@ def current():
             for holder in holders:
                 surface.update(_hanging_off(f"{package}.{type(holder).__name__}", holder))
         surface.update(_hanging_off("turnkeep.History", session.history("anthropic")))
+        for route in chat_app(turnkeep.aio.Worker(turnkeep.aio.Store(store), print), print).routes:
+            surface[f"chat_app {min(route.methods)} {route.path_format}"] = []
     context = click.Context(cli.turnkeep)
     commands = {name: cli.turnkeep.get_command(context, name) for name in cli.COMMANDS}
     for name, command in {"": cli.turnkeep, **commands}.items():
@@ -60,7 +65,7 @@ def _hanging_off(path, holder):
 
 
 def _described(path, value):
-    if not callable(value):
+    if not callable(value) or typing.get_origin(value):
         yield path, []
     elif not inspect.isclass(value):
         yield path, _parameters(value)
@@ -74,7 +79,7 @@ def _described(path, value):
     elif issubclass(value, Exception):
         yield f"{path} {value.code}", ["*", *(f"{base.__name__}=" for base in value.__mro__[1:-3])]
     else:
-        yield path, _parameters(value) if ".integrations." in path else []
+        yield path, _parameters(value) if _BUILT_BY_USERS.search(path) else []
         yield from _members(path, value)
 
 
