@@ -12,6 +12,7 @@ from turnkeep.aio import state
 from turnkeep.aio.bridge import WAIT_STEP, Deferred, Opening, Twin, awaited, off_loop
 from turnkeep.aio.files import FileHistory, Files, SharedContexts
 from turnkeep.aio.log import SessionLog
+from turnkeep.aio.pacing import on_loop
 from turnkeep.engine import calls, content
 from turnkeep.engine.calls import key_of
 from turnkeep.engine.compaction import Compaction
@@ -298,11 +299,15 @@ def _recording(
     @functools.wraps(method)
     async def twin(self: "Reply", /, *args: P.args, **kwargs: P.kwargs) -> T:
         record = functools.partial(method, self.sync, *args, **kwargs)
-        if (recorded := self.sync._in_memory(record)) is None:
-            return await off_loop(record)
-        result, is_behind = recorded
-        await (off_loop(self.sync._catch_up) if is_behind else asyncio.sleep(0))
-        return result
+
+        async def here() -> T:
+            if (recorded := self.sync._in_memory(record)) is None:
+                return await off_loop(record)
+            result, is_behind = recorded
+            await (off_loop(self.sync._catch_up) if is_behind else asyncio.sleep(0))
+            return result
+
+        return await (on_loop(here) if self.sync._writer.scope.delta_window else off_loop(record))
 
     return twin
 
