@@ -63,6 +63,14 @@ def test_a_call_is_held_while_another_of_its_round_still_runs(store, tmp_path, d
     assert effects(tmp_path) == ["refund", "slow"] and UNKNOWN in requests_in(tmp_path)[-1]
 
 
+def test_an_approval_reaches_a_graph_that_was_cut_off_before_it_could_pause(store, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("turnkeep.integrations.langgraph._run.GraphRun.end", lambda _: None)
+        play(langgraph, store, tmp_path, "Hi", Step("Refund.", {"a": "refund"}))
+    store.control("s").approve(*held(store))
+    assert (play(langgraph, store, tmp_path, None, DONE), effects(tmp_path)) == ("Done.", ["refund"])
+
+
 def with_runner(store, agent, input, **options):
     async def main():
         async with TurnkeepSession("s", store).run(**options) as durable:

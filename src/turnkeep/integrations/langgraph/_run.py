@@ -37,7 +37,7 @@ class GraphRun:
         settings = {"thread_id": thread_id, _private.DURABILITY: "sync", RUN: self}
         if self.recorder.is_retry:
             settings[_private.RESUMING] = True
-        self._answers = self._pauses.answers(answer)
+        self._answer, self._answers = answer, self._pauses.answers(answer)
         if self._answers:
             settings[_private.RESUME_MAP] = self._answers
         return {"configurable": settings, "callbacks": [self._listener, self._ending]}
@@ -90,9 +90,18 @@ class GraphRun:
             answer = given[noted["asked"]]
         elif given is not None and noted["asked"] in self.thread.shown_interrupts and not _is_by_id(given):
             answer = given
+        elif noted["asked"] in self._answers:
+            answer = self._answers[noted["asked"]]
         else:
-            answer = self._answers.get(noted["asked"])
+            answer = None if ns else self._approval(id)
         return [*answers] if answer is None else [*answers, answer]
+
+    def _approval(self, id: str) -> Any:
+        """For a call that was held by a run which was cut off before it could pause."""
+        call = self.recorder.call(id)
+        if call is None or not call.approved or call.status != "pending":
+            return None
+        return self._answer([call]) if self._answer else True
 
     def claim(self, ns: str, id: str, name: str) -> Any:
         """Start the call and return None, or return what stands for its output."""
