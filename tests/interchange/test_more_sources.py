@@ -51,6 +51,17 @@ def test_qwen_code(store, tmp_path):
     )
 
 
+def test_qwens_long_output_is_read_from_its_own_folder(store, tmp_path):
+    write(tmp_path / "tmp/abc/sh_1.output", b"start kumquat end")
+    preview = "Tool output was too large and has been truncated.\nThe full output has been saved to: "
+    result = {
+        "functionResponse": {"id": "c", "response": {"output": f"{preview}/x/tmp/abc/sh_1.output\nstart"}}
+    }
+    line = {"uuid": "u", "type": "tool_result", "message": {"role": "user", "parts": [result]}}
+    session = take(store, write(tmp_path / "projects/-app/chats/q.jsonl", [line]))
+    assert store.search("kumquat") and not any("kumquat" in message.text for message in session.context())
+
+
 def test_copilot_cli(store, tmp_path):
     events = {
         "session.start": {"sessionId": "c", "context": {"cwd": "/work"}},

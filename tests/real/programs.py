@@ -90,6 +90,8 @@ class Machine:
             "telemetry": {"enabled": False},
             "general": {"enableAutoUpdate": False},
         }
+        if folder == ".qwen":  # it has been seen to lose a command's output
+            settings["tools"] = {"shell": {"enableInteractiveShell": False}}
         write(self.home / folder / "settings.json", settings)
 
     def close(self):

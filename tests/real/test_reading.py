@@ -59,6 +59,7 @@ def test_tools_a_kill_a_compaction_and_a_fork(machine, tool):
         assert store.read(id).info().source == tool
         # Copilot keeps long output in the system's temporary folder, where no import looks.
         assert store.search("R-long", session=id) or tool == "copilot-cli"
+        assert store.search("10007", session=id) or tool != "qwen-code"  # no preview has the middle
 
     machine.kill_in_a_tool(tool, id)
     assert_in_step(machine, tool, id)

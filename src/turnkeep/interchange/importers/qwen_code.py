@@ -1,5 +1,6 @@
 """Qwen Code: lines linked by `parentUuid` as in Claude Code, which hold Gemini's parts."""
 
+import re
 from pathlib import Path
 
 from turnkeep.interchange.fields import (
@@ -16,12 +17,14 @@ from turnkeep.interchange.fields import (
 )
 from turnkeep.interchange.importers import signatures
 from turnkeep.interchange.importers.gemini_cli import part_of, result_of
+from turnkeep.interchange.importers.outputs import keep_whole_output
 from turnkeep.interchange.importers.tree import json_objects, parents_first, report_gap
 from turnkeep.interchange.pipeline.intake import Intake
 from turnkeep.interchange.reading.source import Source
 from turnkeep.model.messages import Message, Origin, Usage
 
 _MAPPED = ("type", "message", "parentUuid", "sessionId", "timestamp", "cwd", "model", "usageMetadata")
+_SAVED_OUTPUT = re.compile(r"Tool output was too large.{0,40}\n.{0,40}saved to: .*[/\\](\w+)[/\\](.+)")
 
 
 def locations() -> list[Path]:
@@ -98,7 +101,14 @@ class _Chat:
                 if same:
                     self._unclaimed.remove(same[-1])
             self._draft.add(message, (record.get("uuid"), time_ms))
+            if message.role == "tool" and (saved := _SAVED_OUTPUT.match(message.text[:1000])):
+                self._keep_output(*saved.groups())
         return None
+
+    def _keep_output(self, folder: str, name: str) -> None:
+        path = self._source.path.absolute()
+        home = next((one.parent for one in path.parents[2:4] if one.name == "projects"), path.parent)
+        keep_whole_output(self._draft, self._source, home / "tmp", folder, name)
 
     def _note(self, record: Json, payload: Json, time_ms: int) -> None:
         draft, event = self._draft, as_object(payload.get("uiEvent"))
