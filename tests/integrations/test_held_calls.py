@@ -13,7 +13,7 @@ from pydantic_ai import Agent, CallDeferred, DeferredToolRequests
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 import turnkeep
-from tests.integrations.drivers import langgraph, openai_agents, pydantic_ai, strands
+from tests.integrations.drivers import google_adk, langgraph, openai_agents, pydantic_ai, strands
 from tests.support.frameworks import UNKNOWN, effects, note_effect, play, requests_in, statuses
 from turnkeep.integrations.langgraph import TurnkeepSaver, repaired, wrap_tool_call
 from turnkeep.integrations.openai_agents import TurnkeepSession
@@ -46,7 +46,7 @@ def test_one_approval_of_two_runs_its_call_and_leaves_the_other_waiting(store, t
     assert "Paid by hand." in requests_in(tmp_path)[-1] and effects(tmp_path) == ["refund"]
 
 
-@pytest.mark.parametrize("driver", [openai_agents, pydantic_ai, langgraph, strands])
+@pytest.mark.parametrize("driver", [openai_agents, pydantic_ai, langgraph, google_adk, strands])
 def test_a_call_is_held_while_another_of_its_round_still_runs(store, tmp_path, driver):
     async def main():
         stage = Stage(tmp_path, "s", "Hi", [Step("Both.", {"a": "slow", "b": "refund"})], hangs=True)

@@ -44,6 +44,11 @@ def neutral(event: Event) -> list[Message]:
     return messages
 
 
+def gives_calls_up(event: Event) -> bool:
+    """When a run is cancelled, ADK answers every open call as aborted."""
+    return event.error_code == "INVOCATION_ABORTED" and bool(event.get_function_responses())
+
+
 def of_parts(parts: list[types.Part], role: str) -> list[Message]:
     dumped = [part.model_dump(mode="json", exclude_none=True, by_alias=True) for part in parts]
     return parsed({"role": role, "parts": dumped}, "gemini", "parts", lambda part: "functionResponse" in part)

@@ -230,7 +230,9 @@ class TurnkeepSessionService(BaseSessionService):
     def _append(self, session: Session, events: list[Event]) -> None:
         address = _address_of(session)
         stored, run = self._locate(address), self._runs.get(address)
-        if run and run.stored_answer:
+        if run:  # the journal knows better which calls have run, and which wait
+            events = [event for event in events if not _events.gives_calls_up(event)]
+        if not events or (run and run.stored_answer):
             return
         if not stored.exists:
             raise SessionNotFoundError(f"Session {session.id} not found.")

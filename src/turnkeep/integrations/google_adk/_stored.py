@@ -57,7 +57,8 @@ class Stored:
         self.items.add([], entries={STATE: own_part(state), **head_of(self.address, now)})
         self.exists, self.updated, self.state = True, now, own_part(state)
 
-    def append(self, events: list[tuple[Event, list[Message]]]) -> None:
+    def append(self, events: list[tuple[Event, list[Message]]], *, holds: bool = True) -> None:
+        """If it `holds`, a call for which an event asks a confirmation is marked as waiting."""
         delta = own_part(
             {key: value for event, _ in events for key, value in event.actions.state_delta.items()}
         )
@@ -70,7 +71,11 @@ class Stored:
             if one.usage_metadata and (one.actions.compaction or not self._is_in_a_run)
         )
         held = {id for event, _ in events for id in event.actions.requested_tool_confirmations}
-        asked = (call for message in self.log.context()[-50:] for call in message.tool_calls) if held else ()
+        asked = (
+            (call for message in self.log.context()[-50:] for call in message.tool_calls)
+            if held and holds
+            else ()
+        )
         if not self._is_in_a_run:  # nothing says when their tools start
             for call in (
                 call for _, messages in events for message in messages for call in message.tool_calls

@@ -61,6 +61,15 @@ class Interrupts:
             self._recorder.hold(held, **({"entries": {_ASKED: asked or None}} if asked != before else {}))
             self._known = asked
 
+    def add(self, interrupts: Mapping[str, Sequence[str]]) -> None:
+        """Note interrupts whose calls were held earlier. Decisions that have come since then stand."""
+        with self._lock:
+            asked = self._asked() | {
+                id: {"calls": [*calls], "approved": []} for id, calls in interrupts.items()
+            }
+            self._recorder.write(entries={_ASKED: asked})
+            self._known = asked
+
     def answers(self, answer: Callable[[list[ToolCall]], Any] | None = None) -> dict[str, Any]:
         """For each interrupt whose calls are decided: their `decision`, or what `answer` makes of them."""
         answers = {}

@@ -10,7 +10,7 @@ _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None), datetime})
 
 
 def copied(value: Any) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is list:
         return [item if type(item) in _IMMUTABLE else copied(item) for item in value]
     if kind is dict:
@@ -28,4 +28,4 @@ def copied(value: Any) -> Any:
 
 @lru_cache
 def _is_its_dict(kind: Any) -> bool:
-    return is_dataclass(kind) and not any(vars(base).get("__slots__") for base in kind.__mro__)
+    return not any(vars(base).get("__slots__") for base in kind.__mro__) and is_dataclass(kind)
