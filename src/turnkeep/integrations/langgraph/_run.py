@@ -1,5 +1,6 @@
 """One run of a graph under the lease: its config, its interrupts, and the journal of its tools."""
 
+import asyncio
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ class GraphRun:
         self._interrupts: dict[str, Interrupt] = {}
         self._pauses = Interrupts(recorder)
         self._started: set[str] = set()
+        self.rounds: dict[str, list[asyncio.Event]] = {}
         self._input = thread.beyond_the_graph()
 
     def config(self, thread_id: Any, answer: Answer | None) -> RunnableConfig:

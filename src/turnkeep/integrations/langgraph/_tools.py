@@ -1,5 +1,6 @@
 """What a graph's nodes call: the journal for a `ToolNode`, a valid history, and a worker's input."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -41,6 +42,11 @@ class _Call:
         self._config = config
         self._checkpoint_id = getattr(request.runtime.execution_info, "checkpoint_id", None)
 
+    @property
+    def round(self) -> list[asyncio.Event]:
+        """For each awaited call of this one's task, whether it has ended."""
+        return self._run.rounds.setdefault(self._config["metadata"].get("langgraph_checkpoint_ns", ""), [])
+
     def claim(self) -> Any:
         if self._checkpoint_id:
             self._run.thread.wait_for(self._checkpoint_id)
@@ -79,11 +85,25 @@ def wrap_tool_call(request: ToolCallRequest, execute: Callable[[ToolCallRequest]
 
 async def awrap_tool_call(request: ToolCallRequest, execute: Callable[[ToolCallRequest], Awaitable[T]]) -> T:
     """`wrap_tool_call`, for `ToolNode(tools, awrap_tool_call=...)`."""
-    call = _Call(request)
+    call, ended = _Call(request), asyncio.Event()
+    call.round.append(ended)
+    try:
+        return await _journaled(call, lambda: execute(request))
+    except (GraphInterrupt, ParentCommand):
+        # The node would end at once, and with it the run, so the outputs of its other calls would be lost.
+        ended.set()
+        for other in call.round:
+            await other.wait()
+        raise
+    finally:
+        ended.set()
+
+
+async def _journaled(call: _Call, execute: Callable[[], Awaitable[T]]) -> T:
     output: T | None = await off_loop(call.claim)
     if output is None:
         try:
-            output = await execute(request)
+            output = await execute()
         except GraphInterrupt as interrupt:
             raised = interrupt
             await off_loop(lambda: call.hold(raised))
