@@ -14,7 +14,7 @@ from turnkeep.storage.database import Conflict, Database, Row, Settings, Source,
 from turnkeep.storage.failures import failure
 from turnkeep.storage.postgres.connecting import Connector
 from turnkeep.storage.postgres.heartbeat import Heartbeat
-from turnkeep.storage.postgres.pool import Pool
+from turnkeep.storage.postgres.postgres_pool import Pool
 from turnkeep.storage.postgres.search import TsvectorIndex
 from turnkeep.storage.postgres.upkeep import PostgresUpkeep
 from turnkeep.storage.postgres.url import PostgresUrl
