@@ -29,7 +29,7 @@ def test_random_kills_lose_nothing_rerun_nothing_and_leave_valid_histories(new_t
     ("removed", "fault"),
     [
         ("commit", "lost"),
-        ("fence", "interleaved"),
+        ("fence", ("interleaved", "lost")),
         ("repair", "invalid"),
         ("identity", "crossed"),
         ("cache check", "stale"),

@@ -7,12 +7,12 @@ semaphore double the cost of the hop, which every awaited call pays.
 import atexit
 import functools
 import os
-import threading
 import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from turnkeep.model.locks import new_lock
 from turnkeep.storage.processes import start_thread
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Job[Any]] = SimpleQueue()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._threads = 0
         self.unfinished: set[Job[Any]] = set()
 

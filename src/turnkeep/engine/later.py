@@ -2,12 +2,12 @@
 
 import math
 import os
-import threading
 import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from turnkeep.model.locks import new_rlock
 from turnkeep.storage.database import Database
 from turnkeep.storage.processes import start_thread
 
@@ -29,7 +29,7 @@ class Later(Generic[T]):
             os.register_at_fork(after_in_child=self._start_empty)
 
     def _start_empty(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_rlock()
         self._lanes: dict[Database, _Lane] = {}
 
     def add(self, db: Database, item: T, seconds: float) -> None:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from turnkeep.engine.loaded import Loaded
 from turnkeep.model.entries import Entry
 from turnkeep.model.errors import StorageError
+from turnkeep.model.locks import new_lock
 from turnkeep.model.messages import Message
 from turnkeep.storage.catalog import State
 from turnkeep.storage.codec import Codec
@@ -81,7 +82,7 @@ class Recent:
     def _begin(self) -> None:
         self._sessions: dict[tuple[str, int], tuple[Closed, int]] = {}
         self._bytes = 0
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._pid = os.getpid()
 
     def _locked(self) -> "threading.Lock":

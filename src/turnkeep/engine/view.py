@@ -1,6 +1,5 @@
 """A session as this process sees it: where its log stands, and the context loaded from it."""
 
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from turnkeep.history.media import with_encodings
 from turnkeep.model.deltas import UNNAMED
 from turnkeep.model.entries import Damage, Entry, Note, message_id, number_of
 from turnkeep.model.errors import InvalidInput, InvalidState, MissingExtra, NotFound, SessionNotFound
+from turnkeep.model.locks import new_rlock
 from turnkeep.model.messages import Message, ToolCall
 from turnkeep.model.prices import Prices
 from turnkeep.model.turn import Ending, TurnStatus, shown_status
@@ -102,7 +102,7 @@ class View:
         self.db = identity.for_log(scope.db, state.log, state.uid, state.epoch, look)
         self.codec = scope.codec.of(scope.namespace)  # its own, since a redaction adds to a writer's filter
         self.trace = scope.telemetry.of(id, scope.namespace) if scope.telemetry else None
-        self.lock = threading.RLock()
+        self.lock = new_rlock()
         self.log = self.log_in(self.db)
         self.damage: list[Damage] = []
         self._loaded = Loaded()

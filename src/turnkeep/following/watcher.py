@@ -4,7 +4,6 @@ It polls: `NOTIFY` would serialise the commits of deltas, and `LISTEN` does not 
 """
 
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from turnkeep.following.cursors import Place, Shown
 from turnkeep.following.partial import Partial
 from turnkeep.following.steps import Step, take_step
 from turnkeep.model.errors import NotFound, SessionNotFound, StorageError
+from turnkeep.model.locks import new_lock
 from turnkeep.model.turn import TurnStatus, shown_status
 from turnkeep.storage import leases, watching
 from turnkeep.storage.catalog import State
@@ -51,7 +51,7 @@ class Feed:
         self.error: Exception | None = None
         self._wakers: set[Callable[[], None]] = set()
         self._steps: dict[tuple[object, ...], Step] = {}
-        self._reading = threading.Lock()
+        self._reading = new_lock()
 
     def latest(self) -> Snapshot:
         if self.error:
@@ -141,7 +141,7 @@ class Watcher:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._feeds: weakref.WeakValueDictionary[bytes, Feed] = weakref.WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._is_running = False
 
     def feed(self, view: View) -> Feed:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,6 +17,7 @@ from turnkeep.engine.writing.fence import Guest
 from turnkeep.engine.writing.overtaking import Overtaken
 from turnkeep.model.entries import Note
 from turnkeep.model.errors import InvalidInput, InvalidState, SessionNotFound
+from turnkeep.model.locks import new_rlock
 from turnkeep.model.messages import Message
 from turnkeep.model.usage import UsageFact
 from turnkeep.model.values import plain
@@ -51,7 +51,7 @@ class SessionLog:
         self._scope, self._writer, self._settle = scope, writer, settle
         self._is_guest, self._was_erased = writer is None, False
         self._heard: HeardReply | None = None
-        self._lock = threading.RLock() if writer is None else writer.lock
+        self._lock = new_rlock() if writer is None else writer.lock
 
     def version(self) -> str:
         """A token that every write and redaction changes. It is empty until the first write."""

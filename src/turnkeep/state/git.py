@@ -4,10 +4,10 @@ import hashlib
 import os
 import subprocess
 import tempfile
-import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
+from turnkeep.model.locks import new_lock
 from turnkeep.model.project import FolderState
 from turnkeep.state.repository import git_folder, without_credentials
 
@@ -21,7 +21,7 @@ class Background:
     def __init__(self) -> None:
         self.thread = ThreadPoolExecutor(1, thread_name_prefix="turnkeep-git")
         self._queued: dict[str, Future[FolderState]] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def look_at(self, folder: str) -> Future[FolderState]:
         """Callers share a look that has not begun, so none gets an answer older than its question."""

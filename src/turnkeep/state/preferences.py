@@ -1,6 +1,5 @@
 """The user's choices for a session, and where they had got to in it."""
 
-import threading
 from typing import Any, TypedDict, Unpack
 
 from msgspec import Struct
@@ -11,6 +10,7 @@ from turnkeep.engine.view import View, noted
 from turnkeep.model.entries import now_ms
 from turnkeep.model.errors import TurnkeepError
 from turnkeep.model.limits import checked_id
+from turnkeep.model.locks import new_lock
 from turnkeep.state import at_exit, checks
 from turnkeep.storage.database import Transaction
 from turnkeep.storage.maintenance.retention import CHOICES_NOTE as CHOICES_NOTE
@@ -49,7 +49,7 @@ class SessionPreferences:
     def __init__(self, view: View) -> None:
         self._view = view
         self._records = view.records(PREFERENCE, object)
-        self._lock = threading.Lock()  # not the session's, so that typing never waits for the disk
+        self._lock = new_lock()  # not the session's, so that typing never waits for the disk
         self._unsaved: dict[str, Any] = {}
         self._failure: TurnkeepError | None = None
 

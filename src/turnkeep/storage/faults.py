@@ -3,7 +3,6 @@
 import errno
 import os
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -12,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from turnkeep.model.errors import InvalidInput
+from turnkeep.model.locks import new_lock
 
 RULES_VARIABLE = "TURNKEEP_FAULTS"
 SWITCH_VARIABLE = "TURNKEEP_TESTING"
@@ -45,7 +45,7 @@ class Fault(msgspec.Struct, forbid_unknown_fields=True):
 
 
 active: list[Fault] = []
-_lock = threading.Lock()
+_lock = new_lock()
 _loaded_rules = ""
 
 

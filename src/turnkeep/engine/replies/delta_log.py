@@ -1,6 +1,5 @@
 """Saves the deltas of the reply in progress, without what the store is to keep out."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from turnkeep.engine.later import Later
 from turnkeep.engine.writer import Writer
 from turnkeep.model.deltas import AddText, Delta, Draft, PutHead, PutPart
 from turnkeep.model.errors import TurnkeepError
+from turnkeep.model.locks import new_rlock
 from turnkeep.model.messages import Reasoning
 from turnkeep.model.sizes import ReplySize
 from turnkeep.storage import leases
@@ -38,7 +38,7 @@ class DeltaLog:
         self._scrub: Callable[[Iterable[Delta]], Iterable[Delta]] = iter
         self._rows_are_stale = self._behind = self._closed = self._is_due = self._has_text = False
         # Held by the saver from taking a row until it is stored, so that the writer's lock need not be.
-        self._in_flight = threading.RLock()
+        self._in_flight = new_rlock()
 
     @property
     def is_saving(self) -> bool:

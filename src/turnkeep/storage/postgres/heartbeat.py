@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from turnkeep.model.locks import new_lock
 from turnkeep.storage import processes
 from turnkeep.storage.database import Row
 
@@ -61,7 +62,7 @@ class _Beater:
         self._write, self._lease_seconds = write, lease_seconds
         self.logs: dict[int, int] = {}  # by token
         self.stopped = threading.Event()
-        self._beating = threading.Lock()
+        self._beating = new_lock()
 
     def add(self, log: int, token: int) -> None:
         self.logs[token] = log

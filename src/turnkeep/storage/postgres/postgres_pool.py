@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TypeVar
 
 from turnkeep.model.errors import StorageError
+from turnkeep.model.locks import new_rlock
 from turnkeep.storage.failures import failure
 from turnkeep.storage.postgres.connecting import Connector, is_full
 from turnkeep.storage.postgres.url import PostgresUrl
@@ -43,7 +44,7 @@ class Pool:
         _pools.add(self)
 
     def _start(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = new_rlock()
         self._queue: dict[_Loan, None] = {}  # the first `_size` may have a connection
         self._size = self._url.pool_size
         self._served_at = self._full_at = 0.0

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import apsw
 
 from turnkeep.model.errors import StorageError
+from turnkeep.model.locks import new_lock, new_rlock
 from turnkeep.storage import disk
 from turnkeep.storage.database import Database, Row, Settings, Source, Transaction
 from turnkeep.storage.failures import code_of_errno, failure
@@ -61,8 +62,8 @@ class SqliteDatabase(Database):
         self.holders: LockFile = LockFile(None if self.in_memory else path + "-leases")
         self._idle: list[Connection] = []
         self._lent: dict[int, list[Connection]] = {}
-        self._pool_lock = threading.Lock()
-        self._write_lock = threading.RLock()
+        self._pool_lock = new_lock()
+        self._write_lock = new_rlock()
         self._forced_checkpoint_pages = WAL_LIMIT_PAGES
         self._wrote = False
         self._place = None if self.in_memory else Whereabouts(path)
@@ -344,7 +345,7 @@ class SqliteDatabase(Database):
 
 
 _open_databases: "weakref.WeakSet[SqliteDatabase]" = weakref.WeakSet()
-_creation_lock = threading.Lock()
+_creation_lock = new_lock()
 _forking = threading.local()
 
 

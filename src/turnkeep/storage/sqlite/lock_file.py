@@ -9,9 +9,9 @@ import errno
 import os
 import struct
 import sys
-import threading
 from typing import IO
 
+from turnkeep.model.locks import new_rlock
 from turnkeep.storage import disk
 from turnkeep.storage.sqlite.folder_locks import SLOTS, FolderLocks, lock_request
 
@@ -24,7 +24,7 @@ else:
 _files: dict[str, IO[bytes]] = {}
 _users: dict[str, int] = {}
 _tokens_held_here: set[tuple[str | None, int]] = set()
-_lock = threading.RLock()
+_lock = new_rlock()
 
 
 class LockFile:
@@ -113,7 +113,7 @@ def _is_locked(descriptor: int, offset: int) -> bool:
 def _forget_in_child() -> None:
     """A forked child must not keep its parent's leases alive."""
     global _lock
-    _lock = threading.RLock()
+    _lock = new_rlock()
     _tokens_held_here.clear()
     while _files:
         _files.popitem()[1].close()

@@ -5,7 +5,6 @@ file will never see, and that the next program to open the name lays over the ne
 """
 
 import os
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from contextlib import suppress
 import apsw
 
 from turnkeep.model.errors import StorageError
+from turnkeep.model.locks import new_rlock
 from turnkeep.storage.failures import failure
 from turnkeep.storage.sqlite.folder_locks import SLOTS, FolderLocks
 
@@ -31,7 +31,7 @@ class Whereabouts:
         self._sides: tuple[int, ...] | None = None  # known while a connection keeps them in place
         self._sides_due = 0.0
         self._users = FolderLocks(path + "-wal")  # each writer holds the slot of the files that it has open
-        self._lock = threading.RLock()
+        self._lock = new_rlock()
 
     def before_open(self) -> None:
         """Refuse a file that lies beside another one's WAL."""
