@@ -89,7 +89,7 @@ def stream_too_much(reply, kind, room):
             part = {"inlineData": {"mimeType": "image/png", "data": f"{number:04}" * (room // 30)}}
             reply.feed({"candidates": [{"content": {"role": "model", "parts": [part]}}]})
         else:
-            reply.write("\U0001f600" * (room // 40 + room // 10**4), reasoning=kind == "reasoning")
+            reply.write("\U0001f600" * (room // 40 + room // 20_000), reasoning=kind == "reasoning")
             if number == 9 and FULL:
                 return  # the limit on characters comes next
 
