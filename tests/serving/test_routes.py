@@ -156,6 +156,19 @@ async def test_a_mistake_in_authorize_is_named(serve):
 
 
 @on_a_loop
+async def test_a_prompt_that_is_erased_before_its_stream_begins_ends_as_stopped(serve, acme, monkeypatch):
+    follow = aio.Store.follow
+
+    def erase_and_follow(store, *arguments, **options):
+        acme.erase(everything=True)
+        return follow(store, *arguments, **options)
+
+    monkeypatch.setattr(aio.Store, "follow", erase_and_follow)
+    async with serve() as client:
+        assert events(await client.post("/chat", json=chat(user("talk"))))[-1]["type"] == "abort"
+
+
+@on_a_loop
 async def test_a_person_is_erased_by_the_metadata_from_authorize_also_in_mid_answer(serve, acme, caplog):
     async def by_person(request, id):
         person = request.headers["person"]
@@ -389,7 +402,7 @@ async def test_the_stream_of_an_input_that_is_taken_back_ends(serve, acme):
         stream = asyncio.create_task(client.post("/chat", json=chat(user("hello"))))
         await eventually(acme.sessions)
         acme.control("s").inputs.cancel("u1")
-        assert [event["type"] for event in events(await stream)] == ["finish"]
+        assert [event["type"] for event in events(await stream)] == ["abort"]
         assert (await client.post("/chat", json=chat(user("hello")))).status_code == 409
 
 

@@ -196,7 +196,7 @@ class _Routes:
                     raise
                 is_gone = False  # the stream outlasts a restart of the database, as its turn does
                 await asyncio.sleep(min(0.5, self.keep_alive))
-            yield encoder.close() if is_gone else _KEEP_ALIVE
+            yield encoder.close(dropped=True) if is_gone else _KEEP_ALIVE
             spoke_at = time.monotonic()
 
     async def refusal(self, request: Request, error: Exception) -> Response:

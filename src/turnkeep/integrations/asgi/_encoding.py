@@ -68,10 +68,10 @@ class Encoder(ABC):
             self._catch_up()
         return self._flush()
 
-    def close(self) -> str:
-        """End the stream properly without waiting for its turn."""
+    def close(self, *, dropped: bool = False) -> str:
+        """End the stream properly without waiting for its turn. A `dropped` prompt will never get one."""
         if not self._done:
-            self._finish("stopped" if self._turn else "finished")
+            self._finish("stopped" if self._turn or (dropped and self._prompt) else "finished")
         return self._flush()
 
     def _flush(self) -> str:
