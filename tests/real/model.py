@@ -16,7 +16,7 @@ from tests.support.model_server import Call, Reply
 COMMANDS = {
     "tool": "printf 'R%s\\n' -{0}",
     "fail": "printf 'R%s\\n' -{0}; exit 3",
-    "long": "seq 1 20000; printf 'R%s\\n' -{0}",
+    "long": "seq 1 20000; printf 'R%s\\n' -{0}; sleep 1",  # Qwen can lose the output of one that ends at once
     "hang": "touch started; sleep 100",
 }
 _WORD = re.compile(r"(?:(?<![\w-])|(?<=\\[nt]))[QACRS]-[a-z]+\d*\b")
